@@ -1,0 +1,16 @@
+//! Measures contenders side by side.
+//!
+//! A load is a list of [`Cell`]s, each a set of [`Contender`]s that do the same
+//! job. A contender sets up its shared state, hands [`run`] one operation to
+//! repeat, and checks the result. [`compare`] turns cells into [`Row`]s, and
+//! [`bench`] gives the same cells to criterion.
+
+mod compare;
+mod report;
+mod run;
+mod work;
+
+pub use compare::{Cell, Contender, Method, Role, bench, compare};
+pub use report::{Row, table, write_csv};
+pub use run::{Plan, Probe, Sample, is_winding_down, run, run_until};
+pub use work::Work;

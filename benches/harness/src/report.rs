@@ -1,0 +1,126 @@
+use std::io;
+use std::time::Duration;
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use crate::{Cell, Role, Sample};
+
+/// One contender's medians in one cell. The fields are the CSV columns.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Row {
+    /// The load and its parameters.
+    pub load: String,
+    /// How many threads contended.
+    pub threads: usize,
+    /// The contender's name.
+    pub contender: String,
+    /// Its part in the comparison.
+    pub role: Role,
+    /// Millions of operations per second.
+    pub mops: f64,
+    /// Throughput over that of the cell's fastest peer.
+    pub ratio: Option<f64>,
+    /// The median wait.
+    pub p50_ns: Option<u64>,
+    /// The 99th percentile of waits.
+    pub p99_ns: Option<u64>,
+    /// The 99.9th percentile of waits.
+    pub p999_ns: Option<u64>,
+    /// The longest wait of a run.
+    pub worst_ns: Option<u64>,
+    /// Jain's fairness index.
+    pub jain: f64,
+    /// CPU seconds used per second.
+    pub cpu: f64,
+    /// Attempts per success.
+    pub attempts: Option<f64>,
+    /// The most attempts that one operation of a run took.
+    pub worst_attempts: Option<u64>,
+}
+
+fn median(samples: &[Sample], figure: impl Fn(&Sample) -> f64) -> f64 {
+    let mut figures: Vec<f64> = samples.iter().map(figure).collect();
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+impl Row {
+    /// `samples` holds each contender's throughput runs and clocked runs.
+    pub(crate) fn for_cell(cell: &Cell, samples: &[(Vec<Sample>, Vec<Sample>)]) -> Vec<Self> {
+        let results = || cell.contenders.iter().zip(samples);
+        let best_peer = results()
+            .filter(|(contender, _)| contender.role == Role::Peer)
+            .map(|(_, (free, _))| median(free, Sample::throughput))
+            .reduce(f64::max);
+        results()
+            .map(|(contender, (free, clocked))| {
+                let wait = |quantile| {
+                    (clocked.iter().any(|run| !run.waits.is_empty())).then(|| {
+                        median(clocked, |run| run.waits.value_at_quantile(quantile) as f64) as u64
+                    })
+                };
+                let retries = free.iter().any(|run| run.attempts > 0);
+                let throughput = median(free, Sample::throughput);
+                Self {
+                    load: cell.load.clone(),
+                    threads: cell.threads,
+                    contender: contender.name.clone(),
+                    role: contender.role,
+                    mops: throughput / 1e6,
+                    ratio: best_peer.map(|best| throughput / best),
+                    p50_ns: wait(0.5),
+                    p99_ns: wait(0.99),
+                    p999_ns: wait(0.999),
+                    worst_ns: wait(1.0),
+                    jain: median(free, Sample::fairness),
+                    cpu: median(free, |run| run.cpu.div_duration_f64(run.elapsed)),
+                    attempts: retries
+                        .then(|| median(free, |run| run.attempts as f64 / run.counted as f64)),
+                    worst_attempts: retries
+                        .then(|| median(free, |run| run.worst_attempts as f64) as u64),
+                }
+            })
+            .collect()
+    }
+}
+
+/// Writes the rows as CSV, with a header.
+pub fn write_csv(rows: &[Row], out: impl io::Write) -> io::Result<()> {
+    let mut writer = csv::Writer::from_writer(out);
+    rows.iter().try_for_each(|row| writer.serialize(row))?;
+    writer.flush()
+}
+
+/// Lays the rows out as a Markdown table, without the columns that none fills.
+pub fn table(rows: &[Row]) -> String {
+    fn time(nanos: Option<u64>) -> Option<String> {
+        nanos.map(|nanos| format!("{:.1?}", Duration::from_nanos(nanos)))
+    }
+    type Column = (&'static str, fn(&Row) -> Option<String>);
+    let mut columns: Vec<Column> = vec![
+        ("load", |row| Some(row.load.clone())),
+        ("threads", |row| Some(row.threads.to_string())),
+        ("contender", |row| Some(row.contender.clone())),
+        ("Mops", |row| Some(format!("{:.3}", row.mops))),
+        ("× best peer", |row| row.ratio.map(|ratio| format!("{ratio:.2}"))),
+        ("p50", |row| time(row.p50_ns)),
+        ("p99", |row| time(row.p99_ns)),
+        ("p99.9", |row| time(row.p999_ns)),
+        ("worst wait", |row| time(row.worst_ns)),
+        ("Jain", |row| Some(format!("{:.2}", row.jain))),
+        ("CPU s/s", |row| Some(format!("{:.2}", row.cpu))),
+        ("attempts", |row| row.attempts.map(|attempts| format!("{attempts:.2}"))),
+        ("worst attempts", |row| row.worst_attempts.map(|attempts| attempts.to_string())),
+    ];
+    columns.retain(|(_, show)| rows.iter().any(|row| show(row).is_some()));
+
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header(columns.iter().map(|(title, _)| title));
+    for row in rows {
+        table.add_row(columns.iter().map(|(_, show)| show(row).unwrap_or_default()));
+    }
+    for figures in table.column_iter_mut().skip(3) {
+        figures.set_cell_alignment(CellAlignment::Right);
+    }
+    table.to_string()
+}

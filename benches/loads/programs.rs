@@ -1,0 +1,215 @@
+//! Small programs built on a mutex and condition variables.
+
+use std::collections::VecDeque;
+use std::hint::black_box;
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use harness::{Plan, Probe, Sample, Work, is_winding_down};
+use lru::LruCache;
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+
+use super::mutexes::{Program, WithCondvar};
+
+/// Frees the threads that wait on `condvars` once the run is over.
+fn release<K: WithCondvar, T: Send + 'static>(mutex: &K::Mutex<T>, condvars: &[K::Condvar]) {
+    // A thread that saw the run going on is waiting by the time we hold the lock.
+    drop(K::lock(mutex));
+    condvars.iter().for_each(K::notify_all);
+}
+
+/// A bounded queue. Half of the threads produce, and half consume.
+#[derive(Clone, Copy)]
+pub struct JobQueue {
+    pub capacity: usize,
+    /// The work to make a job, and again to do it.
+    pub job: Duration,
+}
+
+impl Program for JobQueue {
+    fn name(self) -> String {
+        format!("job queue of {}, {:?} jobs", self.capacity, self.job)
+    }
+
+    fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
+        #[derive(Default)]
+        struct Jobs {
+            queue: VecDeque<u64>,
+            made: u64,
+            done: u64,
+        }
+        let (jobs, work) = (&K::new(Jobs::default()), Work::new(self.job));
+        let condvars @ [has_room, has_jobs] = &Default::default();
+        let operation = |produces: bool, probe: &mut Probe| {
+            let (awaited, notified) = if produces { (has_room, has_jobs) } else { (has_jobs, has_room) };
+            let blocked_at = if produces { self.capacity } else { 0 };
+            let mut jobs = probe.wait(|| K::lock(jobs));
+            while jobs.queue.len() == blocked_at {
+                if is_winding_down() {
+                    return;
+                }
+                jobs = K::wait(awaited, jobs);
+            }
+            let Jobs { queue, made, done } = &mut *jobs;
+            if produces {
+                queue.push_back(*made);
+                *made += 1;
+            } else {
+                assert_eq!(queue.pop_front(), Some(*done), "{} reordered the jobs", K::NAME);
+                *done += 1;
+            }
+            drop(jobs);
+            K::notify_one(notified);
+            probe.work(work);
+        };
+        harness::run_until(
+            plan,
+            |thread| move |probe: &mut Probe| operation(thread % 2 == 0, probe),
+            || release::<K, _>(jobs, condvars),
+        )
+    }
+}
+
+/// An LRU cache of 1,000 entries, asked for 10,000 keys with Zipf's skew.
+#[derive(Clone, Copy)]
+pub struct Cache;
+
+impl Program for Cache {
+    fn name(self) -> String {
+        "LRU cache".into()
+    }
+
+    fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
+        let cache = &K::new(LruCache::new(const { NonZeroUsize::new(1_000).unwrap() }));
+        let skew = rand_distr::Zipf::new(10_000.0, 1.0).expect("the parameters are valid");
+        harness::run(plan, |thread| {
+            let mut rng = SmallRng::seed_from_u64(thread as u64);
+            move |probe: &mut Probe| {
+                let key = rng.sample::<f64, _>(skew) as u64;
+                let value = *probe.wait(|| K::lock(cache)).get_or_insert(key, || !key);
+                assert_eq!(value, !key, "{} corrupted the cache", K::NAME);
+            }
+        })
+    }
+}
+
+/// A pool of 8 connections, each used for a microsecond, awaited with a timeout.
+/// The wait is the whole check-out.
+#[derive(Clone, Copy)]
+pub struct Pool;
+
+impl Program for Pool {
+    fn name(self) -> String {
+        "connection pool".into()
+    }
+
+    fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
+        const CONNECTIONS: usize = 8;
+        const TIMEOUT: Duration = Duration::from_secs(5);
+        let idle = &K::new(Vec::from_iter(0..CONNECTIONS));
+        let (returned, query) = (&K::Condvar::default(), Work::new(Duration::from_micros(1)));
+        let check_out = || {
+            let (mut idle, mut since) = (K::lock(idle), None);
+            loop {
+                if let Some(connection) = idle.pop() {
+                    return Some(connection);
+                }
+                let left = TIMEOUT.checked_sub(since.get_or_insert_with(Instant::now).elapsed())?;
+                idle = K::wait_for(returned, idle, left);
+            }
+        };
+        let sample = harness::run(plan, |_| {
+            |probe: &mut Probe| {
+                let connection = probe.wait(check_out).expect("a check-out timed out");
+                probe.work(query);
+                K::lock(idle).push(connection);
+                K::notify_one(returned);
+            }
+        });
+        assert_eq!(K::lock(idle).len(), CONNECTIONS, "{} lost a connection", K::NAME);
+        sample
+    }
+}
+
+/// Threads meet at a barrier, over and over. Two threads play ping-pong with
+/// `notify_one`; of more, the last to arrive calls `notify_all`.
+#[derive(Clone, Copy)]
+pub enum Rounds {
+    PingPong,
+    Broadcast,
+}
+
+impl Program for Rounds {
+    fn name(self) -> String {
+        match self {
+            Self::PingPong => "condvar ping-pong".into(),
+            Self::Broadcast => "notify_all".into(),
+        }
+    }
+
+    fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
+        let arrivals = &K::new(0_u64);
+        let condvars @ [next_round] = &Default::default();
+        let threads = plan.threads as u64;
+        let meet = |_: &mut Probe| {
+            let mut arrived = K::lock(arrivals);
+            *arrived += 1;
+            let round_end = arrived.next_multiple_of(threads);
+            if *arrived == round_end {
+                drop(arrived);
+                return match self {
+                    Self::PingPong => K::notify_one(next_round),
+                    Self::Broadcast => K::notify_all(next_round),
+                };
+            }
+            while *arrived < round_end && !is_winding_down() {
+                arrived = K::wait(next_round, arrived);
+            }
+        };
+        let sample = harness::run_until(plan, |_| meet, || release::<K, _>(arrivals, condvars));
+        assert_eq!(*K::lock(arrivals), sample.total(), "{} lost an arrival", K::NAME);
+        sample
+    }
+}
+
+/// `notify_one` with nobody waiting.
+#[derive(Clone, Copy)]
+pub struct IdleNotify;
+
+impl Program for IdleNotify {
+    fn name(self) -> String {
+        "notify, no waiter".into()
+    }
+
+    fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
+        let condvar = &K::Condvar::default();
+        harness::run(plan, |_| |_: &mut Probe| K::notify_one(black_box(condvar)))
+    }
+}
+
+/// Each section writes to `lines` cache lines.
+#[derive(Clone, Copy)]
+pub struct Scatter {
+    pub lines: usize,
+    pub outside: Duration,
+}
+
+impl Program for Scatter {
+    fn name(self) -> String {
+        format!("{} cache lines, {:?} out", self.lines, self.outside)
+    }
+
+    fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
+        let lines = &K::new(vec![crossbeam_utils::CachePadded::new(0_u64); self.lines]);
+        let outside = Work::new(self.outside);
+        let sample = harness::run(plan, |_| {
+            move |probe: &mut Probe| {
+                probe.wait(|| K::lock(lines)).iter_mut().for_each(|line| **line += 1);
+                probe.work(outside);
+            }
+        });
+        let total = sample.total();
+        assert!(K::lock(lines).iter().all(|line| **line == total), "{} lost an update", K::NAME);
+        sample
+    }
+}

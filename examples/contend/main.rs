@@ -1,0 +1,165 @@
+//! Compares breakstep with its peers on this machine.
+
+// The benchmarks share these loads, and use more of them.
+#[allow(dead_code)]
+#[path = "../../benches/loads"]
+mod loads {
+    pub mod cas;
+    pub mod locks;
+    pub mod mutexes;
+}
+
+use std::io::{self, Write};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+use harness::{Cell, Method};
+use loads::cas::{Against, Updating};
+use loads::locks::Counting;
+
+/// Compares breakstep with its peers on this machine.
+///
+/// Lists are separated by commas, and every combination is run. Waits are timed
+/// in runs of their own, because reading the clock slows the load.
+#[derive(Debug, Parser)]
+struct Options {
+    /// What the threads contend for
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Load::Mutex)]
+    load: Load,
+    /// Thread counts, up to 4096
+    #[arg(long, value_delimiter = ',', default_value = "1,2,8,64", value_parser = count(4096))]
+    threads: Vec<usize>,
+    /// Times inside the lock or update, such as 20ns or 1.5us, up to 10ms
+    #[arg(long, value_delimiter = ',', default_value = "0", value_parser = work)]
+    inside: Vec<Duration>,
+    /// Times between operations, up to 10ms
+    #[arg(long, value_delimiter = ',', default_value = "0,1us", value_parser = work)]
+    outside: Vec<Duration>,
+    /// Numbers of mutexes to pick from at random, up to 100000000
+    #[arg(long, value_delimiter = ',', default_value = "1", value_parser = count(100_000_000))]
+    locks: Vec<usize>,
+    /// The length of one run, from 1ms to 1h
+    #[arg(long, default_value = "50ms", value_parser = run_length)]
+    time: Duration,
+    /// Runs of each contender, of which the median is shown, up to 1000
+    #[arg(long, default_value_t = 3, value_parser = count(1000))]
+    rounds: usize,
+    /// Print CSV instead of a table
+    #[arg(long)]
+    csv: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Load {
+    /// A counter behind a mutex
+    Mutex,
+    /// One word, in a CAS loop that reloads it after a failure
+    Cas,
+    /// One word, in a CAS loop that retries with the value the failure returned
+    StaleCas,
+}
+
+fn count(most: u64) -> impl Fn(&str) -> Result<usize, String> + Clone {
+    move |text| match text.trim().replace('_', "").parse::<u64>() {
+        Ok(count) if (1..=most).contains(&count) => Ok(count as usize),
+        _ => Err(format!("expected a whole number from 1 to {most}")),
+    }
+}
+
+/// A bare number is in `unit`.
+fn duration(text: &str, unit: &str, range: RangeInclusive<Duration>) -> Result<Duration, String> {
+    let text = text.trim().replace(['µ', 'μ'], "u");
+    let text = if text.parse::<f64>().is_ok() { text + unit } else { text };
+    let duration = humantime::parse_duration(&text).map_err(|error| error.to_string())?;
+    range.contains(&duration).then_some(duration).ok_or(format!("expected a time in {range:?}"))
+}
+
+fn work(text: &str) -> Result<Duration, String> {
+    duration(text, "ns", Duration::ZERO..=Duration::from_millis(10))
+}
+
+fn run_length(text: &str) -> Result<Duration, String> {
+    duration(text, "s", Duration::from_millis(1)..=Duration::from_secs(3600))
+}
+
+impl Options {
+    fn cells(&self) -> Result<Vec<Cell>, &'static str> {
+        if self.load != Load::Mutex && self.locks != [1] {
+            return Err("--locks goes with --load mutex; the CAS loads have one word");
+        }
+        let combinations =
+            itertools::iproduct!(&self.locks, &self.inside, &self.outside, &self.threads);
+        let cell = |(&locks, &inside, &outside, &threads)| match self.load {
+            Load::Mutex => Counting { inside, outside, locks }.cell_with_all(threads),
+            Load::Cas | Load::StaleCas => {
+                Updating { inside, outside, stale: self.load == Load::StaleCas }
+                    .cell(threads, Against::Everything)
+            }
+        };
+        Ok(combinations.map(cell).collect())
+    }
+
+    fn print(&self, cells: &[Cell], mut out: impl Write) -> io::Result<()> {
+        let rows =
+            harness::compare(cells, Method { length: self.time, rounds: self.rounds, waits: true });
+        if self.csv {
+            return harness::write_csv(&rows, out);
+        }
+        for cell in rows.chunk_by(|a, b| (&a.load, a.threads) == (&b.load, b.threads)) {
+            writeln!(out, "{}\n", harness::table(cell))?;
+        }
+        let cpus = std::thread::available_parallelism()?;
+        writeln!(out, "{cpus} CPUs. More threads than that test scheduling, not cache traffic.")
+    }
+}
+
+fn main() -> io::Result<()> {
+    let options = Options::parse();
+    let cells = options.cells().unwrap_or_else(|why| {
+        <Options as clap::CommandFactory>::command()
+            .error(clap::error::ErrorKind::ArgumentConflict, why)
+            .exit()
+    });
+    if cfg!(debug_assertions) {
+        eprintln!("This is a debug build. Add --release for figures that mean something.");
+    }
+    options.print(&cells, io::stdout().lock())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(flags: &str) -> Result<Options, clap::Error> {
+        Options::try_parse_from(["contend"].into_iter().chain(flags.split(' ')))
+    }
+
+    #[test]
+    fn times_have_many_spellings() {
+        let options = parse("--inside 1500,1500ns,1.5us,1.5µs,0.0015ms --time 0.5").unwrap();
+        assert_eq!(options.inside, [Duration::from_nanos(1500); 5]);
+        assert_eq!(options.time, Duration::from_millis(500));
+    }
+
+    #[test]
+    fn a_bad_flag_is_named() {
+        for flags in ["--threads 0", "--threads 9999", "--inside fast", "--outside 1h", "--time 0"]
+        {
+            let error = parse(flags).unwrap_err().to_string();
+            assert!(error.contains(flags.split(' ').next().unwrap()), "{error}");
+        }
+        assert!(parse("--load cas --locks 2").unwrap().cells().is_err());
+    }
+
+    #[test]
+    fn every_contender_runs_and_gets_a_csv_row() {
+        for (load, contenders) in [("mutex", 9), ("cas", 15), ("stale-cas", 13)] {
+            let flags =
+                format!("--load {load} --threads 3 --outside 0 --time 2ms --rounds 1 --csv");
+            let (options, mut csv) = (parse(&flags).unwrap(), Vec::new());
+            options.print(&options.cells().unwrap(), &mut csv).unwrap();
+            assert_eq!(String::from_utf8(csv).unwrap().lines().count(), 1 + contenders);
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Model checks of the shipped source.
+//!
+//! This crate compiles breakstep's own files, unchanged, on a different `sys`:
+//! one whose atomics, futex and clock belong to a model checker. `checker` runs
+//! the executions, and `models` says what must hold in each.
+
+#![cfg(test)]
+
+mod checker;
+mod models;
+mod sys;
+
+/// Mounts files of breakstep where they expect to be.
+macro_rules! shipped {
+    ($($module:ident = $path:literal;)*) => {$(
+        #[allow(dead_code, unused_imports, reason = "no model calls the whole public API")]
+        #[allow(clippy::modulo_one, reason = "the model shrinks a constant to one")]
+        #[path = $path]
+        mod $module;
+    )*};
+}
+
+shipped! {
+    backoff = "../../src/backoff.rs";
+    cas = "../../src/cas/mod.rs";
+    condvar = "../../src/condvar.rs";
+    jitter = "../../src/jitter.rs";
+    mutex = "../../src/mutex/mod.rs";
+    ticket = "../../src/ticket/mod.rs";
+    tuned = "../../src/tuned.rs";
+}
+
+use backoff::Backoff;

@@ -1,0 +1,152 @@
+//! The condition variable: no lost, spurious or miscounted notification.
+
+use std::cell::{Cell, RefCell};
+
+use super::{Count, Tiny, final_count};
+use crate::checker::Model;
+use crate::checker::world::{TIMEOUT, expire_timeouts, reach, reach_if, settle, sleepers};
+use crate::tuned::{Condvar, Mutex, MutexGuard};
+
+#[derive(Default)]
+struct Monitor {
+    mutex: Mutex<Count, Tiny>,
+    condvar: Condvar<Tiny>,
+    /// What the notify calls reported.
+    notified: Cell<usize>,
+    /// The threads whose waits ended with a notification, in order.
+    woken: RefCell<Vec<usize>>,
+}
+
+impl Monitor {
+    fn wait(&self, thread: usize, timed: bool) {
+        let mut guard = self.mutex.lock();
+        if guard.get() > 0 {
+            return;
+        }
+        if timed && self.condvar.wait_for(&mut guard, TIMEOUT).timed_out() {
+            return reach("timed out");
+        } else if !timed {
+            self.condvar.wait(&mut guard);
+        }
+        assert!(guard.get() > 0, "a spurious wake-up");
+        reach_if(timed, "notified in time");
+        self.woken.borrow_mut().push(thread);
+    }
+
+    fn notify(&self, all: bool, holding: bool) {
+        let guard = self.mutex.lock();
+        guard.add();
+        let _guard = holding.then_some(guard);
+        let count = if all { self.condvar.notify_all() } else { self.condvar.notify_one().into() };
+        self.notified.update(|notified| notified + count);
+    }
+
+    fn verify(&self) {
+        assert_eq!(self.notified.get(), self.woken.borrow().len(), "the count was not exact");
+        assert!(final_count(&self.mutex) > 0);
+        assert!(!self.condvar.notify_one(), "a ticket was left behind");
+    }
+}
+
+fn one_waiter(model: Model, timed: bool, holding: bool) {
+    model.check(
+        Monitor::default,
+        move |monitor, thread| match thread {
+            0 => monitor.wait(thread, timed),
+            _ => monitor.notify(false, holding),
+        },
+        Monitor::verify,
+    );
+}
+
+#[test]
+fn no_notification_is_lost() {
+    let model = Model::threads(2).preemptions(4).without_alarms().must_reach(&["sleep"]);
+    one_waiter(model, false, false);
+    one_waiter(model, false, true);
+    one_waiter(Model::threads(2).preemptions(2).spinning(1), false, true);
+}
+
+#[test]
+fn a_wait_is_either_notified_or_timed_out() {
+    let paths = &["timed out", "notified in time", "spurious wake-up"];
+    one_waiter(Model::threads(2).preemptions(3).faults(1).must_reach(paths), true, false);
+}
+
+/// Threads 0 and 1 wait, in that order; `timed` is the one with a timeout, if any.
+/// Then thread 2 notifies, just as the timeout expires.
+fn two_waiters(model: Model, timed: Option<usize>, notify: fn(&Monitor)) {
+    model.check(
+        Monitor::default,
+        move |monitor, thread| {
+            settle();
+            if thread < 2 {
+                return monitor.wait(thread, timed == Some(thread));
+            }
+            expire_timeouts();
+            notify(monitor);
+        },
+        Monitor::verify,
+    );
+}
+
+#[test]
+fn a_waiter_that_times_out_passes_the_notification_on() {
+    let paths = &["timed out", "notified in time"];
+    let model = Model::threads(3).preemptions(2).without_alarms().must_reach(paths);
+    two_waiters(model, Some(0), |monitor| {
+        monitor.notify(false, false);
+        assert_eq!(monitor.notified.get(), 1, "thread 1 was waiting");
+        settle();
+        assert_eq!(monitor.woken.borrow().len(), 1);
+        monitor.notify(false, false);
+    });
+    two_waiters(model, Some(1), |monitor| monitor.notify(true, false));
+}
+
+#[test]
+fn a_lane_is_passed_on_or_moved_to_the_mutex() {
+    // There is one lane here, so thread 0 has to pass the notification on to thread 1.
+    let model = Model::threads(3).preemptions(2).must_reach(&["sleep"]);
+    for model in [model, model.without_alarms()] {
+        two_waiters(model, None, |monitor| monitor.notify(true, true));
+        two_waiters(model, Some(1), |monitor| monitor.notify(true, true));
+    }
+    two_waiters(model.must_reach(&["in line"]), None, |monitor| {
+        let guard = monitor.mutex.lock();
+        guard.add();
+        monitor.notified.set(monitor.condvar.notify_all());
+        settle();
+        assert_eq!(sleepers(), 2);
+        reach("in line");
+    });
+}
+
+#[test]
+fn a_notified_waiter_is_not_starved_of_the_mutex() {
+    const BOUND: u32 = 1;
+    let model = Model::threads(2).preemptions(4).must_reach(&["the bound"]);
+    model.check(
+        Monitor::default,
+        |monitor, thread| {
+            settle();
+            if thread == 0 {
+                return monitor.wait(thread, false);
+            }
+            let mut guard = monitor.mutex.lock();
+            guard.add();
+            monitor.notified.set(monitor.condvar.notify_all());
+            settle();
+            let mut overtakes = 0;
+            while {
+                MutexGuard::unlocked(&mut guard, || ());
+                monitor.woken.borrow().is_empty()
+            } {
+                overtakes += 1;
+                assert!(overtakes <= BOUND, "starved: overtaken more than {BOUND} times");
+            }
+            reach_if(overtakes == BOUND, "the bound");
+        },
+        Monitor::verify,
+    );
+}

@@ -1,0 +1,54 @@
+//! What must hold in every execution. `docs/guarantees.md` maps claims to models.
+
+mod cas;
+mod condvar;
+mod controls;
+mod crowds;
+mod mutex;
+mod progress;
+mod ticket;
+
+use std::time::Duration;
+
+use crate::sys::UnsafeCell;
+use crate::tuned::{Mutex, Policy};
+
+/// Bounds small enough for a model to reach.
+struct Tiny<const OVERTAKES: u16 = 1>;
+
+impl<const OVERTAKES: u16> Policy for Tiny<OVERTAKES> {
+    const RETRIES: u32 = 1;
+    const OVERTAKES: Option<u16> = Some(OVERTAKES);
+    const TURN: Option<Duration> = None;
+}
+
+/// A count that loom checks for races: it shows exclusion and visibility at once.
+#[derive(Default)]
+struct Count(UnsafeCell<u32>);
+
+// SAFETY: loom fails the model if two accesses race.
+unsafe impl Send for Count {}
+
+impl Count {
+    fn get(&self) -> u32 {
+        // SAFETY: see above.
+        self.0.with(|count| unsafe { *count })
+    }
+
+    fn add(&self) {
+        // SAFETY: see above.
+        self.0.with_mut(|count| unsafe { *count += 1 });
+    }
+}
+
+/// Whether the mutex has a ticket at this instant.
+fn has_tickets<T, P: Policy>(mutex: &Mutex<T, P>) -> bool {
+    // SAFETY: this only reads.
+    crate::checker::world::unobserved(|| unsafe { mutex.raw() }.0.has_tickets())
+}
+
+/// Asserts that the mutex is back in its first state, and returns its count.
+fn final_count<P: Policy>(mutex: &Mutex<Count, P>) -> u32 {
+    assert!(!has_tickets(mutex), "a ticket was left behind");
+    mutex.try_lock().expect("the lock was left held or reserved").get()
+}

@@ -1,0 +1,154 @@
+//! Safety of the mutex: exclusion, wake-ups, order and abandonment.
+
+use std::cell::{Cell, RefCell};
+
+use super::{Count, Tiny, final_count};
+use crate::checker::Model;
+use crate::checker::world::{TIMEOUT, expire_timeouts, reach, reach_if, settle};
+use crate::sys;
+use crate::tuned::{Adaptive, Barging, Fifo, Mutex, MutexGuard, Policy};
+
+/// Thread `i` locks and counts `rounds[i]` times.
+fn count<P: Policy + 'static>(model: Model, rounds: &'static [u32]) {
+    model.check(
+        Mutex::<Count, P>::default,
+        |mutex, thread| (0..rounds[thread]).for_each(|_| mutex.lock().add()),
+        |mutex| assert_eq!(final_count(mutex), rounds.iter().sum()),
+    );
+}
+
+#[test]
+fn no_wake_up_is_lost_by_logic() {
+    let model = Model::threads(2).without_alarms().must_reach(&["sleep", "late wake-up"]);
+    count::<Tiny>(model, &[1, 1]);
+    let model = model.preemptions(3).faults(1);
+    count::<Tiny>(model, &[2, 1]);
+    count::<Fifo>(model, &[2, 1]);
+    count::<Barging>(model, &[2, 1]);
+}
+
+#[test]
+fn the_alarm_covers_the_missing_fence() {
+    count::<Tiny>(Model::threads(2).must_reach(&["saved by the alarm"]), &[1, 1]);
+    let paths = &["saved by the alarm", "spurious wake-up"];
+    count::<Adaptive>(Model::threads(2).preemptions(3).faults(1).must_reach(paths), &[2, 1]);
+}
+
+#[test]
+fn three_threads_exclude_each_other() {
+    let model = Model::threads(3).preemptions(2).must_reach(&["sleep"]);
+    count::<Tiny>(model, &[1, 1, 1]);
+    count::<Tiny>(model.without_alarms(), &[1, 1, 1]);
+}
+
+#[test]
+fn spinning_threads_exclude_each_other() {
+    for random in [0, 1] {
+        let model = Model::threads(2).preemptions(2).spinning(random).must_reach(&["sleep"]);
+        count::<Adaptive>(model.without_alarms(), &[1, 1]);
+    }
+}
+
+#[test]
+fn unlock_fair_hands_the_lock_to_the_head() {
+    Model::threads(2).preemptions(3).without_alarms().must_reach(&["handed over"]).check(
+        Mutex::<Count, Barging>::default,
+        |mutex, thread| {
+            let guard = mutex.lock();
+            guard.add();
+            if thread == 0 {
+                // SAFETY: this only reads.
+                let had_head = unsafe { mutex.raw() }.0.has_tickets();
+                MutexGuard::unlock_fair(guard);
+                let count = mutex.lock().get();
+                assert!(!had_head || count == 2, "the head was overtaken");
+                reach_if(had_head, "handed over");
+            }
+        },
+        |mutex| assert_eq!(final_count(mutex), 2),
+    );
+}
+
+/// The lock starts out held, and `waiters` threads queue in order of index. When
+/// all are asleep, one more thread unlocks.
+/// Waiter `timed` has a timeout, which expires just then.
+fn queue_then_release<P: Policy + 'static>(model: Model, waiters: usize, timed: Option<usize>) {
+    model.check(
+        || {
+            let mutex = Mutex::<Count, P>::default();
+            std::mem::forget(mutex.lock());
+            (mutex, RefCell::new(Vec::new()))
+        },
+        move |(mutex, order), thread| {
+            settle();
+            if thread == waiters {
+                expire_timeouts();
+                // SAFETY: the setup forgot a guard.
+                return unsafe { mutex.force_unlock(Default::default()) };
+            }
+            let guard = if timed == Some(thread) {
+                mutex.try_lock_for(TIMEOUT)
+            } else {
+                Some(mutex.lock())
+            };
+            let Some(guard) = guard else { return reach("abandoned") };
+            reach_if(timed == Some(thread), "served in time");
+            guard.add();
+            order.borrow_mut().push(thread);
+        },
+        move |(mutex, order)| {
+            let order = order.borrow();
+            assert!(order.is_sorted(), "tickets were served in the order {order:?}");
+            assert!((0..waiters).all(|thread| order.contains(&thread) || timed == Some(thread)));
+            assert_eq!(final_count(mutex) as usize, order.len());
+        },
+    );
+}
+
+#[test]
+fn tickets_are_served_in_order() {
+    let model = Model::threads(4).preemptions(1).without_alarms().must_reach(&["sleep"]);
+    queue_then_release::<Tiny>(model, 3, None);
+}
+
+#[test]
+fn a_waiter_that_leaves_strands_nobody() {
+    let model = Model::threads(3).preemptions(2).without_alarms();
+    for timed in [0, 1] {
+        let model = model.must_reach(&["abandoned", "served in time"]);
+        queue_then_release::<Tiny>(model, 2, Some(timed));
+        queue_then_release::<Fifo>(model, 2, Some(timed));
+    }
+}
+
+#[test]
+fn a_waiter_leaves_from_the_middle() {
+    let model = Model::threads(4).preemptions(1).without_alarms().must_reach(&["abandoned"]);
+    queue_then_release::<Tiny>(model, 3, Some(1));
+}
+
+#[test]
+fn a_timeout_at_any_point_never_leaves_the_lock_reserved() {
+    fn race<P: Policy + 'static>(model: Model) {
+        model.faults(1).must_reach(&["abandoned", "served in time"]).check(
+            || (Mutex::<Count, P>::default(), Cell::new(1)),
+            |(mutex, expected), thread| {
+                if thread == 0 {
+                    return mutex.lock().add();
+                }
+                let deadline = sys::now() + TIMEOUT;
+                if let Some(guard) = mutex.try_lock_until(deadline) {
+                    guard.add();
+                    expected.set(2);
+                    reach("served in time");
+                } else {
+                    assert!(sys::now() >= deadline, "it gave up early");
+                    reach("abandoned");
+                }
+            },
+            |(mutex, expected)| assert_eq!(final_count(mutex), expected.get()),
+        );
+    }
+    race::<Fifo>(Model::threads(2).preemptions(4).without_alarms());
+    race::<Adaptive>(Model::threads(2).preemptions(4));
+}

@@ -1,0 +1,148 @@
+//! Progress of the mutex.
+//!
+//! Any finite load ends, even on an unfair lock. So here the rivals keep going
+//! until the victim is served or the documented bound is broken, and each model
+//! also demands an execution that reaches the bound.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use super::{Count, Tiny, has_tickets};
+use crate::checker::Model;
+use crate::checker::world::{TIMEOUT, advance_clock, lost_races, reach, reach_if, settle};
+use crate::tuned::{Fifo, Mutex, Policy};
+
+const VICTIM: usize = 0;
+
+/// Rivals lock for as long as the victim has a ticket. `bound` is how many times
+/// they may get the lock meanwhile.
+pub(super) fn overtaking<P: Policy + 'static>(model: Model, bound: u32, timed: bool) {
+    model.must_reach(&["the bound"]).check(
+        || (Mutex::<Count, P>::default(), Cell::new(0)),
+        move |(mutex, overtakes), thread| {
+            if thread == VICTIM {
+                // A deadline so far off that only fairness can end the wait.
+                let guard =
+                    if timed { mutex.try_lock_for(TIMEOUT * 1000) } else { Some(mutex.lock()) };
+                return guard.expect("the victim timed out").add();
+            }
+            mutex.lock().add();
+            // Rivals only try, so that any ticket is the victim's.
+            while has_tickets(mutex) && overtakes.get() <= bound {
+                let Some(guard) = mutex.try_lock() else { break };
+                overtakes.set(overtakes.get() + u32::from(has_tickets(mutex)));
+                guard.add();
+            }
+        },
+        move |(_, overtakes)| {
+            assert!(overtakes.get() <= bound, "starved: overtaken more than {bound} times");
+            reach_if(overtakes.get() == bound, "the bound");
+        },
+    );
+}
+
+#[test]
+fn the_head_is_overtaken_at_most_overtakes_plus_one_times() {
+    overtaking::<Tiny<1>>(Model::threads(2).preemptions(5), 2, false);
+    overtaking::<Tiny<2>>(Model::threads(2).preemptions(3).faults(1), 3, false);
+    overtaking::<Tiny<1>>(Model::threads(2).preemptions(2).spinning(1), 2, false);
+}
+
+#[test]
+fn a_timed_waiter_has_the_same_bound() {
+    overtaking::<Tiny<1>>(Model::threads(2).preemptions(4), 2, true);
+}
+
+#[test]
+fn nobody_overtakes_a_fifo_ticket() {
+    Model::threads(2).preemptions(4).must_reach(&["came later"]).check(
+        Mutex::<Count, Fifo>::default,
+        |mutex, thread| {
+            mutex.lock().add();
+            if thread != VICTIM && has_tickets(mutex) {
+                assert_eq!(mutex.lock().get(), 2, "a call that began after the ticket overtook it");
+                reach("came later");
+            }
+        },
+        |_| (),
+    );
+}
+
+/// The lock is held while `waiters` threads queue. Then the holder relocks, each
+/// time after `section`, until they are all served or it has done so too often.
+fn relocking<P: Policy + 'static>(model: Model, waiters: usize, section: Duration, bound: u32) {
+    model.must_reach(&["the bound"]).check(
+        || {
+            let mutex = Mutex::<Count, P>::default();
+            std::mem::forget(mutex.lock());
+            mutex
+        },
+        move |mutex, thread| {
+            settle();
+            if thread < waiters {
+                return mutex.lock().add();
+            }
+            advance_clock(section);
+            // SAFETY: the setup forgot a guard.
+            unsafe { mutex.force_unlock(Default::default()) };
+            let mut overtakes = 0;
+            loop {
+                // Behind one waiter, queueing adds nothing that other models lack.
+                let guard = if waiters > 1 { Some(mutex.lock()) } else { mutex.try_lock() };
+                let Some(guard) = guard.filter(|served| (served.get() as usize) < waiters) else {
+                    break reach_if(overtakes == bound, "the bound");
+                };
+                advance_clock(section);
+                drop(guard);
+                overtakes += 1;
+                assert!(overtakes <= bound, "starved: overtaken more than {bound} times");
+            }
+        },
+        |_| (),
+    );
+}
+
+#[test]
+fn a_sleeping_head_is_overtaken_at_most_overtakes_times() {
+    relocking::<Tiny<1>>(Model::threads(2), 1, Duration::ZERO, 1);
+}
+
+#[test]
+fn the_second_ticket_waits_two_turns_at_most() {
+    // Both were drawn before the unlock, so there is no "plus one".
+    relocking::<Tiny<1>>(Model::threads(3).preemptions(2), 2, Duration::ZERO, 2);
+}
+
+struct TimeOnly;
+
+impl Policy for TimeOnly {
+    const OVERTAKES: Option<u16> = None;
+}
+
+#[test]
+fn a_turn_ends_in_time_although_the_head_never_runs() {
+    // The clock is read at unlocks 1, 2, 3 and 5: at 150, 300, 450 and 750 µs.
+    relocking::<TimeOnly>(Model::threads(2).preemptions(2), 1, Duration::from_micros(150), 4);
+    relocking::<TimeOnly>(Model::threads(2).preemptions(3), 1, Duration::from_micros(500), 0);
+}
+
+#[test]
+fn a_thread_stops_racing_after_retries_losses() {
+    const BOUND: u32 = <Tiny>::RETRIES;
+    Model::threads(2).spinning(1).must_reach(&["the bound"]).check(
+        || (Mutex::<Count, Tiny>::default(), Cell::new(false)),
+        |(mutex, is_done), thread| {
+            if thread == VICTIM {
+                // SAFETY: if it wins, the lock stays held and the rival only tries it.
+                unsafe { mutex.raw() }.0.race(None);
+                assert!(lost_races(VICTIM) <= BOUND, "starved: it went on racing");
+                reach_if(lost_races(VICTIM) == BOUND, "the bound");
+                return is_done.set(true);
+            }
+            for _ in (0..=BOUND).take_while(|&round| round == 0 || !is_done.get()) {
+                drop(mutex.try_lock());
+            }
+        },
+        |_| (),
+    );
+}

@@ -1,0 +1,112 @@
+//! The ticket queue and its latch.
+
+use std::cell::Cell;
+
+use super::Count;
+use crate::checker::Model;
+use crate::checker::world::{TIMEOUT, reach, reach_if, settle, sleepers};
+use crate::sys;
+use crate::ticket::{Queues, Signal, Spin, Ticket};
+
+fn latch_counts(model: Model, threads: u32, rounds: u32) {
+    model.check(
+        || (Queues::<()>::new(), Count::default()),
+        move |(queues, count), _| {
+            for _ in 0..rounds {
+                let _line = queues.open(0);
+                count.add();
+            }
+        },
+        move |(_, count)| assert_eq!(count.get(), threads * rounds),
+    );
+}
+
+#[test]
+fn the_latch_excludes_and_wakes() {
+    let paths = &["sleep", "spurious wake-up"];
+    latch_counts(Model::threads(2).faults(1).must_reach(paths), 2, 1);
+    latch_counts(Model::threads(2).preemptions(4), 2, 2);
+    latch_counts(Model::threads(3).preemptions(3).must_reach(&["sleep"]), 3, 1);
+    latch_counts(Model::threads(3).preemptions(2).spinning(1), 3, 1);
+}
+
+#[test]
+fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
+    Model::threads(2).must_reach(&["claimed"]).check(
+        || (Queues::<()>::new(), Cell::new(false)),
+        |(queues, is_served), thread| {
+            let line = queues.open(0);
+            if thread == 0 {
+                return is_served.set(true);
+            }
+            // The claim comes before the sleep.
+            settle();
+            let has_claimed = sleepers() == 1;
+            drop(line);
+            let _line = queues.open(0);
+            assert!(!has_claimed || is_served.get(), "starved of the latch");
+            reach_if(has_claimed, "claimed");
+        },
+        |_| (),
+    );
+}
+
+#[test]
+fn a_frozen_latch_holder_cannot_stop_a_timed_caller() {
+    Model::threads(2).freezes(0).must_reach(&["frozen", "gave up", "opened"]).check(
+        || (Queues::<()>::new(), Count::default()),
+        |(queues, count), thread| match thread {
+            0 => drop(queues.open(0)),
+            _ => match queues.open_until(0, sys::now() + TIMEOUT) {
+                Some(_line) => {
+                    count.add();
+                    reach("opened");
+                }
+                None => reach("gave up"),
+            },
+        },
+        |(queues, _)| assert!(queues.open_until(0, sys::now()).is_some()),
+    );
+}
+
+#[test]
+fn lines_that_share_a_latch_stay_apart() {
+    // Threads 0 and 2 share a key, and thread 1 has another.
+    Model::threads(3).preemptions(2).must_reach(&["queued behind another"]).check(
+        Queues::<usize>::new,
+        |queues, thread| {
+            let (key, ticket) = (thread % 2, Ticket::new(thread));
+            // SAFETY: it is removed below.
+            if !unsafe { queues.open(key).push((&ticket).into()) } {
+                reach("queued behind another");
+                ticket.signal.wait(Spin::NONE, None);
+            }
+            let mut line = queues.open(key);
+            // SAFETY: it was pushed above.
+            assert!(unsafe { line.remove(&ticket) }, "it was woken out of turn");
+            if let Some(next) = line.head() {
+                assert_eq!(next.data, 2 - thread);
+                line.wake(next);
+            }
+        },
+        |queues| assert!((0..2).all(|key| queues.open(key).head().is_none())),
+    );
+}
+
+#[test]
+fn a_signal_carries_what_came_before_it() {
+    let paths = &["sleep", "late wake-up", "spurious wake-up"];
+    Model::threads(2).faults(2).spinning(1).must_reach(paths).check(
+        || (Signal::new(), Count::default()),
+        |(signal, count), thread| {
+            if thread == 0 {
+                assert!(signal.wait(Spin::up_to(1), None));
+                return assert_eq!(count.get(), 1);
+            }
+            count.add();
+            // SAFETY: it outlives both threads.
+            drop(unsafe { Signal::raise(signal) });
+        },
+        |_| (),
+    );
+}

@@ -1,0 +1,220 @@
+//! Atomics with std's const constructors, backed by the checker's.
+//!
+//! They add what loom leaves out. A weak CAS may fail for no reason. A `SeqCst`
+//! load sees the latest store, which is right for words whose every store is
+//! `SeqCst`. And dropping an atomic is a write, so touching a stack node whose
+//! owner may have returned is a race.
+
+#![allow(dead_code, reason = "every type gets every method")]
+
+use std::cell::{Cell, OnceCell};
+pub(crate) use std::sync::atomic::Ordering;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use crate::checker::engine::Word;
+use crate::checker::world;
+
+pub(crate) fn fence(order: Ordering) {
+    // Under shuttle, everything is sequentially consistent already.
+    if world::is_loom() {
+        loom::sync::atomic::fence(order);
+    }
+}
+
+/// A value that fits a word.
+pub(crate) trait Bits: Copy + PartialEq {
+    const WIDTH: u32 = size_of::<Self>() as u32 * 8;
+    fn to_bits(self) -> u64;
+    fn from_bits(bits: u64) -> Self;
+}
+
+pub(crate) struct Atomic<T> {
+    initial: T,
+    /// Taken at first use from words that the execution made beforehand. It holds
+    /// the distance from `initial` in its top bits, so it starts at zero and
+    /// wraps as `T` does.
+    word: OnceCell<Word>,
+    /// What was last written to `word`, for `world::unobserved`.
+    written: Cell<u64>,
+}
+
+// SAFETY: all the threads of an execution are coroutines of one OS thread.
+unsafe impl<T> Sync for Atomic<T> {}
+// SAFETY: as above.
+unsafe impl<T> Send for Atomic<T> {}
+
+impl<T> Drop for Atomic<T> {
+    fn drop(&mut self) {
+        if let Some(Word::Loom(word)) = self.word.get_mut().filter(|_| !std::thread::panicking()) {
+            word.with_mut(|_| ());
+        }
+    }
+}
+
+impl<T> std::fmt::Debug for Atomic<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Atomic")
+    }
+}
+
+impl<T: Bits + Default> Default for Atomic<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<T: Bits> Atomic<T> {
+    const SHIFT: u32 = 64 - T::WIDTH;
+
+    pub(crate) const fn new(initial: T) -> Self {
+        Self { initial, word: OnceCell::new(), written: Cell::new(0) }
+    }
+
+    fn encode(&self, value: T) -> u64 {
+        value.to_bits().wrapping_sub(self.initial.to_bits()) << Self::SHIFT
+    }
+
+    fn decode(&self, word: u64) -> T {
+        T::from_bits((word >> Self::SHIFT).wrapping_add(self.initial.to_bits()))
+    }
+
+    fn word(&self) -> &Word {
+        world::maybe_freeze();
+        self.word.get_or_init(world::fresh_word)
+    }
+
+    /// A CAS that cannot succeed reads the latest store and orders nothing.
+    fn load_latest(&self, order: Ordering) -> u64 {
+        const NEVER_STORED: u64 = 0x5EED_0BAD_5EED_0BAD;
+        self.word().compare_exchange(NEVER_STORED, 0, order, order).unwrap_err()
+    }
+
+    /// What the kernel would see.
+    pub(crate) fn latest(&self) -> T {
+        self.decode(self.load_latest(Relaxed))
+    }
+
+    pub(crate) fn load(&self, order: Ordering) -> T {
+        self.decode(match order {
+            _ if world::is_unobserved() => self.written.get(),
+            SeqCst => self.load_latest(SeqCst),
+            _ => self.word().load(order),
+        })
+    }
+
+    pub(crate) fn store(&self, value: T, order: Ordering) {
+        self.word().store(self.encode(value), order);
+        self.written.set(self.encode(value));
+    }
+
+    pub(crate) fn swap(&self, value: T, order: Ordering) -> T {
+        let old = self.word().swap(self.encode(value), order);
+        self.written.set(self.encode(value));
+        self.decode(old)
+    }
+
+    pub(crate) fn compare_exchange(
+        &self,
+        current: T,
+        new: T,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<T, T> {
+        let new = self.encode(new);
+        let result = self.word().compare_exchange(self.encode(current), new, success, failure);
+        match result {
+            Ok(_) => self.written.set(new),
+            Err(_) => world::count_lost_race(),
+        }
+        result.map(|old| self.decode(old)).map_err(|old| self.decode(old))
+    }
+
+    pub(crate) fn compare_exchange_weak(
+        &self,
+        current: T,
+        new: T,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<T, T> {
+        if world::fault() {
+            world::reach("spurious CAS failure");
+            return Err(self.load(failure));
+        }
+        self.compare_exchange(current, new, success, failure)
+    }
+
+    fn modify(&self, apply: impl FnOnce(&Word) -> u64, new: impl FnOnce(u64) -> u64) -> T {
+        let old = apply(self.word());
+        self.written.set(new(old));
+        self.decode(old)
+    }
+
+    pub(crate) fn fetch_add(&self, value: T, order: Ordering) -> T {
+        let value = value.to_bits() << Self::SHIFT;
+        self.modify(|word| word.fetch_add(value, order), |old| old.wrapping_add(value))
+    }
+
+    pub(crate) fn fetch_sub(&self, value: T, order: Ordering) -> T {
+        self.fetch_add(T::from_bits(value.to_bits().wrapping_neg()), order)
+    }
+
+    fn mask(&self, value: T) -> u64 {
+        assert_eq!(self.initial.to_bits(), 0, "bit operations need an initial value of zero");
+        self.encode(value)
+    }
+
+    pub(crate) fn fetch_or(&self, value: T, order: Ordering) -> T {
+        let mask = self.mask(value);
+        self.modify(|word| word.fetch_or(mask, order), |old| old | mask)
+    }
+
+    pub(crate) fn fetch_and(&self, value: T, order: Ordering) -> T {
+        let mask = self.mask(value);
+        self.modify(|word| word.fetch_and(mask, order), |old| old & mask)
+    }
+}
+
+macro_rules! integers {
+    ($($atomic:ident: $int:ty),*) => {$(
+        pub(crate) type $atomic = Atomic<$int>;
+
+        impl Bits for $int {
+            fn to_bits(self) -> u64 {
+                self as u64
+            }
+
+            fn from_bits(bits: u64) -> Self {
+                bits as Self
+            }
+        }
+    )*};
+}
+
+integers!(AtomicU8: u8, AtomicU16: u16, AtomicU32: u32, AtomicU64: u64, AtomicUsize: usize);
+integers!(AtomicI8: i8, AtomicI16: i16, AtomicI32: i32, AtomicI64: i64, AtomicIsize: isize);
+
+pub(crate) type AtomicBool = Atomic<bool>;
+
+impl Bits for bool {
+    const WIDTH: u32 = 1;
+
+    fn to_bits(self) -> u64 {
+        self.into()
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        bits & 1 == 1
+    }
+}
+
+pub(crate) type AtomicPtr<T> = Atomic<*mut T>;
+
+impl<T> Bits for *mut T {
+    fn to_bits(self) -> u64 {
+        self.expose_provenance() as u64
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        std::ptr::with_exposed_provenance_mut(bits as usize)
+    }
+}

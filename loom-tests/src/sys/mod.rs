@@ -1,0 +1,118 @@
+//! breakstep's `sys`, as a model.
+
+pub(crate) mod atomic;
+mod cell;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use cell::UnsafeCell;
+
+use crate::checker::world;
+
+/// So few that two waiters share a lane.
+pub(crate) const CONCURRENT_WAKES: usize = 1;
+
+/// More would repeat the same look.
+pub(crate) const YIELDS_PER_SLEEP: u32 = 1;
+
+pub(crate) fn now() -> Instant {
+    world::with(|world| world.now)
+}
+
+/// Each pause counts as long, so that every bounded spin ends in a few looks.
+/// It is no yield, which would let a model lean on a fair scheduler.
+pub(crate) fn pause(nanos: u64) -> u64 {
+    const SHORTEST_NANOS: u64 = 7_000;
+    let nanos = nanos.max(SHORTEST_NANOS);
+    world::advance_clock(Duration::from_nanos(nanos));
+    nanos
+}
+
+/// Lets time pass and promises nothing, like a real yield.
+pub(crate) fn yield_now() {
+    match (world::with(|world| world.model.is_timely), world::is_loom()) {
+        (false, _) => world::advance_clock(Duration::from_millis(1)),
+        (true, true) => loom::thread::yield_now(),
+        (true, false) => shuttle::thread::yield_now(),
+    }
+}
+
+/// To a protocol, yields before a sleep are only more looks at a word.
+pub(crate) fn yield_if_cheap() -> bool {
+    false
+}
+
+/// The worst jitter: every draw of every thread is the same.
+pub(crate) fn random() -> u64 {
+    world::with(|world| world.model.random)
+}
+
+pub(crate) fn has_other_cpus() -> bool {
+    world::with(|world| world.model.spins)
+}
+
+pub(crate) fn light_fence() {
+    if world::with(|world| world.model.without_alarms) {
+        atomic::fence(atomic::Ordering::SeqCst);
+    }
+}
+
+pub(crate) mod futex {
+    use std::time::Instant;
+
+    use super::atomic::AtomicU32;
+    use crate::checker::world;
+
+    pub(crate) fn wait(word: &AtomicU32, expected: u32, deadline: Option<Instant>) {
+        // The coins come first, so that no thread runs between the comparison
+        // and the sleep.
+        let returns_early = world::fault();
+        let times_out = returns_early && deadline.is_some() && world::toss();
+        if word.latest() != expected {
+            return;
+        }
+        match deadline {
+            Some(deadline) if times_out => world::time_out(deadline),
+            _ if returns_early => world::reach("spurious wake-up"),
+            _ => world::sleep(std::ptr::from_ref(word).addr(), deadline),
+        }
+    }
+
+    pub(crate) fn wake(word: *const AtomicU32) {
+        world::wake(word.addr());
+    }
+}
+
+/// A table of one entry, so that every two addresses collide.
+macro_rules! address_table {
+    (fn $name:ident() -> $entry:ty = $empty:expr) => {
+        fn $name(_address: usize) -> &'static $entry {
+            $crate::checker::world::global((0, None), || $empty)
+        }
+    };
+}
+pub(crate) use address_table;
+
+/// A thread-local `Cell`, for threads that share one OS thread.
+pub(crate) struct Local<T>(pub(crate) fn() -> std::cell::Cell<T>);
+
+impl<T: Copy + 'static> Local<T> {
+    pub(crate) fn get(&'static self) -> T {
+        self.cell().get()
+    }
+
+    pub(crate) fn set(&'static self, value: T) {
+        self.cell().set(value);
+    }
+
+    fn cell(&'static self) -> &'static std::cell::Cell<T> {
+        world::global((std::ptr::from_ref(self).addr(), world::current()), self.0)
+    }
+}
+
+macro_rules! local {
+    ($(#[$doc:meta])* static $name:ident: Cell<$value:ty> = const $initial:block;) => {
+        static $name: $crate::sys::Local<$value> = $crate::sys::Local(|| $initial);
+    };
+}
+pub(crate) use local as thread_local;

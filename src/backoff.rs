@@ -1,0 +1,318 @@
+//! Waiting at random.
+
+use core::cell::Cell;
+use core::time::Duration;
+
+use crate::jitter::{Attempt, Jitter};
+use crate::sys;
+
+/// Losses in a row that are retried at once. A few say little about the word.
+const FREE_LOSSES: u32 = 3;
+/// The default ceiling of the first long spin. Two threads that fight over a
+/// cache line waste some hundreds of nanoseconds, so a delay must be ten times
+/// that to pay.
+const SPIN_BASE_NANOS: u64 = 4_000;
+/// The default ceiling of any spin: a few times the cost of a context switch.
+const SPIN_CAP_NANOS: u64 = 32_000;
+/// The first snooze: about one pause, as the awaited store is usually that near.
+const SNOOZE_BASE_NANOS: u64 = 32;
+/// The last snooze that spins. Beyond it, the other thread is likely preempted.
+const SNOOZE_CAP_NANOS: u64 = 2_048;
+/// Waits until a backoff is completed. Snoozes take about 5 µs to get there,
+/// which is what sleeping would have cost.
+const ATTEMPTS: u32 = 11;
+
+/// Jittered backoff for spin loops.
+///
+/// Call [`spin`](Self::spin) after losing a race, such as a failed CAS, and
+/// [`snooze`](Self::snooze) while waiting for another thread to act. The methods
+/// match `crossbeam_utils::Backoff`. Making one costs nothing.
+///
+/// ```
+/// use breakstep::Backoff;
+/// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+///
+/// fn fetch_mul(word: &AtomicU64, factor: u64) -> u64 {
+///     let backoff = Backoff::new();
+///     loop {
+///         let seen = word.load(Relaxed);
+///         match word.compare_exchange(seen, seen * factor, Relaxed, Relaxed) {
+///             Ok(previous) => return previous,
+///             Err(_) => backoff.spin(),
+///         }
+///     }
+/// }
+/// assert_eq!(fetch_mul(&AtomicU64::new(6), 7), 6);
+/// ```
+#[derive(Debug)]
+pub struct Backoff {
+    /// `None` for the tuned ladders, which differ between spin and snooze.
+    ladder: Option<Ladder>,
+    jitter: Jitter,
+    attempts: u32,
+    /// `None` draws from the thread's generator.
+    seed: Cell<Option<u64>>,
+    step: Cell<u32>,
+    previous_nanos: Cell<u64>,
+}
+
+/// Ceilings in nanoseconds that double from `base` to `cap`.
+#[derive(Clone, Copy, Debug)]
+struct Ladder {
+    base: u64,
+    cap: u64,
+}
+
+impl Ladder {
+    const SPIN: Self = Self { base: SPIN_BASE_NANOS, cap: SPIN_CAP_NANOS };
+    const SNOOZE: Self = Self { base: SNOOZE_BASE_NANOS, cap: SNOOZE_CAP_NANOS };
+
+    #[inline]
+    fn grown(self, rung: u32) -> u64 {
+        self.base.saturating_mul(1 << rung.min(63))
+    }
+}
+
+const fn saturating_nanos(duration: Duration) -> u64 {
+    duration.as_secs().saturating_mul(1_000_000_000).saturating_add(duration.subsec_nanos() as u64)
+}
+
+// The methods are inlined and pass no reference out of line, so that the fields
+// stay in registers and a loop that never fails never writes them.
+impl Backoff {
+    /// A backoff with tuned delays and [`Jitter::Equal`].
+    #[inline]
+    #[must_use]
+    pub const fn new() -> Self {
+        Self {
+            ladder: None,
+            jitter: Jitter::Equal,
+            attempts: ATTEMPTS,
+            seed: Cell::new(None),
+            step: Cell::new(0),
+            previous_nanos: Cell::new(0),
+        }
+    }
+
+    /// A backoff whose ceiling starts at `base` and doubles up to `cap`, with
+    /// [`Jitter::Equal`]. The cap wins over a larger base. A wait lasts a whole
+    /// number of pause instructions.
+    ///
+    /// ```
+    /// use breakstep::{Backoff, Jitter};
+    /// use std::time::Duration;
+    ///
+    /// let backoff = Backoff::exponential(Duration::from_nanos(100), Duration::from_micros(5))
+    ///     .jitter(Jitter::Full)
+    ///     .attempts(3);
+    /// let mut waits = 0;
+    /// while !backoff.is_completed() {
+    ///     backoff.spin();
+    ///     waits += 1;
+    /// }
+    /// assert_eq!(waits, 3);
+    /// ```
+    #[inline]
+    #[must_use]
+    pub const fn exponential(base: Duration, cap: Duration) -> Self {
+        let ladder = Ladder { base: saturating_nanos(base), cap: saturating_nanos(cap) };
+        Self { ladder: Some(ladder), ..Self::new() }
+    }
+
+    /// A backoff that waits `delay` every time, with [`Jitter::None`].
+    #[inline]
+    #[must_use]
+    pub const fn fixed(delay: Duration) -> Self {
+        Self::exponential(delay, delay).jitter(Jitter::None)
+    }
+
+    /// Sets how each delay is drawn.
+    #[inline]
+    #[must_use]
+    pub const fn jitter(self, jitter: Jitter) -> Self {
+        Self { jitter, ..self }
+    }
+
+    /// Sets after how many waits the backoff [is completed](Self::is_completed).
+    /// The default is 11.
+    #[inline]
+    #[must_use]
+    pub const fn attempts(self, attempts: u32) -> Self {
+        Self { attempts, ..self }
+    }
+
+    /// Makes the delays repeatable. Threads that share a seed retry in step.
+    #[inline]
+    #[must_use]
+    pub const fn seed(self, seed: u64) -> Self {
+        Self { seed: Cell::new(Some(seed)), ..self }
+    }
+
+    /// Backs off after losing a race. It never yields or sleeps.
+    ///
+    /// By default a loss is retried at once, unless the word has proved hot: this
+    /// loop has lost four times in a row, or (with `std`) this thread keeps losing
+    /// more than once a microsecond. Then it waits for 2 to 32 µs. A loop that
+    /// retries with the value its last CAS returned is sure to lose after such a
+    /// wait, so the next retry is immediate again.
+    #[inline]
+    pub fn spin(&self) {
+        let nanos = self.next_spin();
+        if nanos > 0 {
+            sys::pause(nanos);
+        }
+    }
+
+    /// Backs off while waiting for another thread to act.
+    ///
+    /// It spins for one pause, then twice as long each time. Past the cap (2 µs
+    /// by default) it yields to the scheduler, as it does at once if the process
+    /// has one CPU. Without `std` it only spins.
+    ///
+    /// ```
+    /// use breakstep::Backoff;
+    /// use std::sync::atomic::{AtomicBool, Ordering::Acquire};
+    ///
+    /// /// The thread that sets `ready` unparks this one.
+    /// fn wait_for(ready: &AtomicBool) {
+    ///     let backoff = Backoff::new();
+    ///     while !ready.load(Acquire) {
+    ///         if backoff.is_completed() { std::thread::park() } else { backoff.snooze() }
+    ///     }
+    /// }
+    /// wait_for(&AtomicBool::new(true));
+    /// ```
+    #[inline]
+    pub fn snooze(&self) {
+        let (ladder, rung) = (self.ladder.unwrap_or(Ladder::SNOOZE), self.advance());
+        // A ladder that never passes its cap must still come to yield.
+        let spun_out = rung > 0 && (ladder.grown(rung - 1) >= ladder.cap || self.is_completed());
+        if cfg!(feature = "std") && (spun_out || !sys::has_other_cpus()) {
+            sys::yield_now();
+        } else {
+            sys::pause(self.draw(ladder, rung));
+        }
+    }
+
+    /// Whether so many waits have passed that blocking would be cheaper.
+    /// Both [`spin`](Self::spin) and [`snooze`](Self::snooze) count.
+    #[inline]
+    pub fn is_completed(&self) -> bool {
+        self.step.get() >= self.attempts
+    }
+
+    /// Starts again from the shortest delay.
+    #[inline]
+    pub fn reset(&self) {
+        self.step.set(0);
+        self.previous_nanos.set(0);
+    }
+
+    #[inline]
+    fn next_spin(&self) -> u64 {
+        match (self.ladder, self.advance()) {
+            (Some(ladder), step) => self.draw(ladder, step),
+            (None, _) if is_losing_often() => self.draw(Ladder::SPIN, u32::MAX),
+            (None, step) if step < FREE_LOSSES || (step - FREE_LOSSES) % 2 == 1 => 0,
+            (None, step) => self.draw(Ladder::SPIN, (step - FREE_LOSSES) / 2),
+        }
+    }
+
+    #[inline]
+    fn advance(&self) -> u32 {
+        self.step.replace(self.step.get().saturating_add(1))
+    }
+
+    #[inline]
+    fn draw(&self, ladder: Ladder, rung: u32) -> u64 {
+        let random = match self.seed.get() {
+            None => sys::random(),
+            Some(seed) => {
+                let mut rng = fastrand::Rng::with_seed(seed);
+                let random = rng.u64(..);
+                self.seed.set(Some(rng.get_seed()));
+                random
+            }
+        };
+        let Ladder { base, cap } = ladder;
+        let attempt =
+            Attempt { base, cap, grown: ladder.grown(rung), previous: self.previous_nanos.get() };
+        self.previous_nanos.set(self.jitter.delay(attempt, random));
+        self.previous_nanos.get()
+    }
+}
+
+impl Default for Backoff {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Counts a loss, and returns whether this thread's last few came close together.
+///
+/// On the hottest word a thread seldom loses twice in a row, because a failed CAS
+/// leaves it owning the cache line. So this has to remember across operations.
+#[cfg(all(feature = "std", not(target_family = "wasm")))]
+#[cold]
+fn is_losing_often() -> bool {
+    /// Losses between two readings of the clock.
+    const WINDOW: u64 = 6;
+    /// Threads that collide this often get less done than one would alone.
+    const HOT_WINDOW: Duration = Duration::from_nanos(WINDOW * 600);
+    sys::thread_local! {
+        static LOSSES: Cell<(u64, Option<std::time::Instant>)> = const { Cell::new((0, None)) };
+    }
+
+    let (losses, since) = LOSSES.get();
+    if losses + 1 < WINDOW {
+        LOSSES.set((losses + 1, since));
+        return false;
+    }
+    let now = sys::now();
+    let is_hot = since.is_some_and(|since| now - since < HOT_WINDOW);
+    // A random head start, or the same thread would give way every time.
+    LOSSES.set((if is_hot { sys::random() % WINDOW } else { 0 }, Some(now)));
+    is_hot
+}
+
+#[cfg(not(all(feature = "std", not(target_family = "wasm"))))]
+fn is_losing_often() -> bool {
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn delays(backoff: Backoff) -> [u64; 6] {
+        [(); 6].map(|()| backoff.next_spin())
+    }
+
+    fn exponential(seed: u64) -> Backoff {
+        Backoff::exponential(Duration::from_nanos(100), Duration::from_nanos(1_000)).seed(seed)
+    }
+
+    #[test]
+    fn delays_double_up_to_the_cap() {
+        let doubling = [100, 200, 400, 800, 1_000, 1_000];
+        assert_eq!(delays(exponential(1).jitter(Jitter::None)), doubling);
+        assert_eq!(delays(Backoff::fixed(Duration::from_nanos(70)).seed(1)), [70; 6]);
+        for (delay, ceiling) in delays(exponential(1)).into_iter().zip(doubling) {
+            assert!((ceiling / 2..=ceiling).contains(&delay));
+        }
+    }
+
+    #[test]
+    fn a_seed_fixes_the_delays() {
+        assert_eq!(delays(exponential(1)), delays(exponential(1)));
+        assert_ne!(delays(exponential(1)), delays(exponential(2)));
+    }
+
+    #[test]
+    fn the_last_step_saturates() {
+        let backoff = Backoff::exponential(Duration::from_secs(1), Duration::MAX).seed(1);
+        backoff.step.set(u32::MAX - 1);
+        assert_eq!(delays(backoff.jitter(Jitter::None)), [u64::MAX; 6]);
+    }
+}

@@ -1,0 +1,56 @@
+use core::sync::atomic::Ordering;
+
+use crate::sys::atomic;
+
+/// An integer, `bool` or pointer atomic of the standard library.
+pub trait Atomic: sealed::Attempt<Self::Value> {
+    /// What it holds.
+    type Value: Copy;
+}
+
+mod sealed {
+    use super::Ordering;
+
+    pub trait Attempt<V> {
+        /// One round of `try_update`. `None` means that it lost a race.
+        fn attempt(
+            &self,
+            set_order: Ordering,
+            fetch_order: Ordering,
+            f: impl FnOnce(V) -> Option<V>,
+        ) -> Option<Result<V, V>>;
+    }
+}
+
+macro_rules! atomics {
+    ($($width:literal: $($atomic:ident $(<$generic:ident>)? = $value:ty),*;)*) => {$($(
+        #[cfg(target_has_atomic = $width)]
+        impl $(<$generic>)? Atomic for atomic::$atomic $(<$generic>)? {
+            type Value = $value;
+        }
+
+        #[cfg(target_has_atomic = $width)]
+        impl $(<$generic>)? sealed::Attempt<$value> for atomic::$atomic $(<$generic>)? {
+            #[inline]
+            fn attempt(
+                &self,
+                set_order: Ordering,
+                fetch_order: Ordering,
+                f: impl FnOnce($value) -> Option<$value>,
+            ) -> Option<Result<$value, $value>> {
+                let seen = self.load(fetch_order);
+                let Some(new) = f(seen) else { return Some(Err(seen)) };
+                // Strong, or a spurious failure would be taken for contention.
+                self.compare_exchange(seen, new, set_order, fetch_order).ok().map(Ok)
+            }
+        }
+    )*)*};
+}
+
+atomics! {
+    "8": AtomicBool = bool, AtomicU8 = u8, AtomicI8 = i8;
+    "16": AtomicU16 = u16, AtomicI16 = i16;
+    "32": AtomicU32 = u32, AtomicI32 = i32;
+    "64": AtomicU64 = u64, AtomicI64 = i64;
+    "ptr": AtomicUsize = usize, AtomicIsize = isize, AtomicPtr<T> = *mut T;
+}

@@ -1,0 +1,84 @@
+//! The four jitter formulas, for spins of nanoseconds and sleeps of minutes alike.
+//!
+//! Everything here is pure: the caller brings the random bits and the unit.
+
+/// How a delay is drawn.
+///
+/// `h` is the ceiling of the attempt: the base delay, grown once for each
+/// earlier failure and limited to the cap. `U(a, b)` is uniform on `a..=b`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Jitter {
+    /// `h`. Contenders that fail together retry together.
+    None,
+    /// `U(0, h)`: the widest spread.
+    #[default]
+    Full,
+    /// `h/2 + U(0, h/2)`: never much shorter than the ceiling.
+    Equal,
+    /// `min(cap, U(base, 3 × previous))`, where `previous` starts at the base.
+    ///
+    /// Once `previous` nears the cap, about two draws in three equal the cap.
+    Decorrelated,
+}
+
+/// What the formulas need to know about one attempt, all in one unit of time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attempt {
+    pub(crate) base: u64,
+    pub(crate) cap: u64,
+    /// The base after growth. It may exceed the cap.
+    pub(crate) grown: u64,
+    /// The last delay drawn. Before the first, anything up to the base.
+    pub(crate) previous: u64,
+}
+
+impl Jitter {
+    /// Draws a delay from 64 `random` bits. It never exceeds the cap.
+    #[inline]
+    pub(crate) fn delay(self, attempt: Attempt, random: u64) -> u64 {
+        let Attempt { base, cap, grown, previous } = attempt;
+        let ceiling = grown.min(cap);
+        match self {
+            Self::None => ceiling,
+            Self::Full => uniform(0, ceiling, random),
+            Self::Equal => uniform(ceiling.div_ceil(2), ceiling, random),
+            Self::Decorrelated => {
+                uniform(base, previous.max(base).saturating_mul(3), random).min(cap)
+            }
+        }
+    }
+}
+
+/// Maps 64 `random` bits onto `low..=high`, where `low <= high`.
+#[inline]
+pub(crate) fn uniform(low: u64, high: u64, random: u64) -> u64 {
+    let choices = u128::from(high - low) + 1;
+    low + ((choices * u128::from(random)) >> 64) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn extremes(jitter: Jitter, base: u64, cap: u64, grown: u64, previous: u64) -> [u64; 2] {
+        let attempt = Attempt { base, cap, grown, previous };
+        [0, u64::MAX].map(|random| jitter.delay(attempt, random))
+    }
+
+    #[test]
+    fn each_formula_spans_its_range() {
+        assert_eq!(extremes(Jitter::None, 10, 1000, 80, 0), [80, 80]);
+        assert_eq!(extremes(Jitter::Full, 10, 1000, 80, 0), [0, 80]);
+        assert_eq!(extremes(Jitter::Equal, 10, 1000, 80, 0), [40, 80]);
+        assert_eq!(extremes(Jitter::Decorrelated, 10, 1000, 80, 0), [10, 30]);
+        assert_eq!(extremes(Jitter::Decorrelated, 10, 1000, 80, 50), [10, 150]);
+    }
+
+    #[test]
+    fn the_cap_wins_over_growth_and_over_the_base() {
+        for jitter in [Jitter::None, Jitter::Full, Jitter::Equal, Jitter::Decorrelated] {
+            assert_eq!(extremes(jitter, 500, 100, u64::MAX, u64::MAX)[1], 100);
+            assert_eq!(extremes(jitter, 1, u64::MAX, u64::MAX, u64::MAX)[1], u64::MAX);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The locks with default bounds, under parking_lot's names.
+//!
+//! They are aliases with no policy parameter, because a defaulted one would make
+//! `Mutex::new(0)` ambiguous.
+
+pub use lock_api;
+pub use lock_api::WaitTimeoutResult;
+#[cfg(feature = "arc_lock")]
+pub use lock_api::{ArcMutexGuard, ArcReentrantMutexGuard};
+#[cfg(all(feature = "arc_lock", feature = "parking_lot"))]
+pub use lock_api::{ArcRwLockReadGuard, ArcRwLockUpgradableReadGuard, ArcRwLockWriteGuard};
+#[cfg(feature = "parking_lot")]
+#[doc(no_inline)]
+pub use parking_lot::{
+    MappedRecursiveRwLockReadGuard, MappedRecursiveRwLockWriteGuard, MappedRwLockReadGuard,
+    MappedRwLockWriteGuard, Once, OnceState, RawRwLock, RawRwLockRecursive, RecursiveRwLock,
+    RecursiveRwLockReadGuard, RecursiveRwLockUpgradableReadGuard, RecursiveRwLockWriteGuard,
+    RwLock, RwLockReadGuard, RwLockUpgradableReadGuard, RwLockWriteGuard,
+};
+
+pub use crate::mutex::RawThreadId;
+use crate::tuned::{self, Adaptive, Fifo};
+
+/// A starvation-free mutex: as fast as an unfair one, with a bound on waiting.
+///
+/// It adds four bytes to `T`, is not poisoned by a panic, and on Linux never
+/// allocates. For its methods, see [`lock_api::Mutex`].
+///
+/// ```
+/// use breakstep::Mutex;
+///
+/// static HITS: Mutex<u64> = Mutex::new(0);
+///
+/// std::thread::scope(|scope| {
+///     for _ in 0..8 {
+///         scope.spawn(|| *HITS.lock() += 1);
+///     }
+/// });
+/// assert_eq!(*HITS.lock(), 8);
+/// ```
+///
+/// # The bound
+///
+/// A thread that finds the lock held spins for some tens of microseconds at
+/// most, then draws a ticket and sleeps. Tickets are served in order. Running
+/// threads may overtake the first ticket for one *turn*; then the lock is
+/// reserved for it. With `n` tickets up to and including yours:
+///
+/// ```text
+/// overtakes ≤ n × OVERTAKES + 1                     OVERTAKES = 32,768
+/// wait      ≤ n × (2 × TURN + hold + wake-up)       TURN = 500 µs
+/// ```
+///
+/// The count always holds. The time assumes that `hold` is the longest critical
+/// section, that a woken thread gets a CPU within `wake-up`, and that the pace
+/// of locking is steady within a turn; if it suddenly slows, add a second
+/// `wake-up`. Timed waits have the same bounds. [`tuned`] offers others.
+///
+/// While the lock is reserved, `is_locked` is `true` and `try_lock` fails,
+/// although no guard exists.
+pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
+
+/// Unlocks a [`Mutex`] when dropped. See [`lock_api::MutexGuard`].
+pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex, T>;
+
+/// A [`MutexGuard`] narrowed by `MutexGuard::map` to a part of the data.
+pub type MappedMutexGuard<'a, T> = lock_api::MappedMutexGuard<'a, RawMutex, T>;
+
+/// The lock of a [`Mutex`], without the data.
+pub type RawMutex = tuned::RawMutex<Adaptive>;
+
+/// A [`Mutex`] in which nobody overtakes a ticket.
+///
+/// Once threads sleep, every unlock waits for one to wake, so under contention
+/// it can be hundreds of times slower. Choose it when order matters more.
+///
+/// ```
+/// let log = breakstep::FairMutex::new(Vec::new());
+/// log.lock().push("first come, first served");
+/// assert_eq!(log.into_inner().len(), 1);
+/// ```
+pub type FairMutex<T> = lock_api::Mutex<RawFairMutex, T>;
+
+/// Unlocks a [`FairMutex`] when dropped.
+pub type FairMutexGuard<'a, T> = lock_api::MutexGuard<'a, RawFairMutex, T>;
+
+/// A [`FairMutexGuard`] narrowed to a part of the data.
+pub type MappedFairMutexGuard<'a, T> = lock_api::MappedMutexGuard<'a, RawFairMutex, T>;
+
+/// The lock of a [`FairMutex`], without the data.
+pub type RawFairMutex = tuned::RawMutex<Fifo>;
+
+/// A [`Mutex`] that its holder may lock again. Guards give shared access only.
+///
+/// ```
+/// use std::cell::Cell;
+///
+/// let depth = breakstep::ReentrantMutex::new(Cell::new(0));
+/// let outer = depth.lock();
+/// depth.lock().set(2);
+/// assert_eq!(outer.get(), 2);
+/// ```
+pub type ReentrantMutex<T> = lock_api::ReentrantMutex<RawMutex, RawThreadId, T>;
+
+/// Undoes one lock of a [`ReentrantMutex`] when dropped.
+pub type ReentrantMutexGuard<'a, T> = lock_api::ReentrantMutexGuard<'a, RawMutex, RawThreadId, T>;
+
+/// A [`ReentrantMutexGuard`] narrowed to a part of the data.
+pub type MappedReentrantMutexGuard<'a, T> =
+    lock_api::MappedReentrantMutexGuard<'a, RawMutex, RawThreadId, T>;
+
+/// A condition variable for [`Mutex`]. For its methods, see [`lock_api::Condvar`].
+///
+/// It has no spurious wake-ups, notifies in order of arrival, and reports exactly
+/// how many threads it notified. `notify_all` moves them to the mutex's queue
+/// instead of waking them all. Waiters may use different mutexes.
+///
+/// ```
+/// use breakstep::{Condvar, Mutex};
+///
+/// let (answer, ready) = (Mutex::new(None), Condvar::new());
+/// std::thread::scope(|scope| {
+///     scope.spawn(|| {
+///         *answer.lock() = Some(42);
+///         ready.notify_one();
+///     });
+///     let mut answer = answer.lock();
+///     ready.wait_while(&mut answer, |answer| answer.is_none());
+///     assert_eq!(*answer, Some(42));
+/// });
+/// ```
+pub type Condvar = lock_api::Condvar<RawCondvar>;
+
+/// The state of a [`Condvar`].
+pub type RawCondvar = tuned::RawCondvar<Adaptive>;

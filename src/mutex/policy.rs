@@ -1,0 +1,57 @@
+use core::time::Duration;
+
+/// The bounds of a mutex, chosen at type level. Override any of the constants.
+///
+/// ```
+/// use breakstep::tuned::{self, Policy};
+/// use std::time::Duration;
+///
+/// /// Trades some throughput for a shorter worst wait.
+/// struct LowLatency;
+/// impl Policy for LowLatency {
+///     const TURN: Option<Duration> = Some(Duration::from_micros(50));
+/// }
+///
+/// static ORDERS: tuned::Mutex<Vec<u64>, LowLatency> = tuned::Mutex::new(Vec::new());
+/// ORDERS.lock().push(7);
+/// ```
+pub trait Policy {
+    /// How many races a thread may lose before it draws a ticket. With zero it
+    /// draws one as soon as its first try fails.
+    const RETRIES: u32 = 4;
+
+    /// How many times newcomers may overtake the head of the queue. `None` sets
+    /// no limit. The default is about 200 µs of the shortest sections.
+    const OVERTAKES: Option<u16> = Some(32_768);
+
+    /// For how long newcomers may overtake the head of the queue. `None` sets no
+    /// limit. A head that has a CPU to spin on ends the turn after a quarter of
+    /// this, since the hand-over then costs almost nothing.
+    const TURN: Option<Duration> = Some(Duration::from_micros(500));
+}
+
+/// The policy of [`Mutex`](crate::Mutex): every default.
+#[derive(Debug)]
+pub enum Adaptive {}
+
+impl Policy for Adaptive {}
+
+/// The policy of [`FairMutex`](crate::FairMutex): nobody overtakes a ticket.
+#[derive(Debug)]
+pub enum Fifo {}
+
+impl Policy for Fifo {
+    // One ticket sends every later thread to sleep, so it is not drawn lightly.
+    const RETRIES: u32 = 16;
+    const OVERTAKES: Option<u16> = Some(0);
+    const TURN: Option<Duration> = None;
+}
+
+/// No bounds: a running thread may always overtake, so a waiter can starve.
+#[derive(Debug)]
+pub enum Barging {}
+
+impl Policy for Barging {
+    const OVERTAKES: Option<u16> = None;
+    const TURN: Option<Duration> = None;
+}

@@ -1,0 +1,322 @@
+//! The mutex protocol: a lock byte in front of a FIFO line of tickets.
+//!
+//! A fair lock is slow because every hand-over waits for a sleeper to wake, and
+//! a fast lock is unfair because it never hands over. This one hands over once
+//! a *turn*. A thread tries the byte, races for it a little, then draws a ticket
+//! and sleeps. Only the head of the line competes with running threads. Each
+//! unlock counts one overtake against it, and when the turn's count or time is
+//! spent, the unlock reserves the byte for it. The running thread does this
+//! because the head may have no CPU to ask with.
+//!
+//! | `state`    | who may take it | who may change it otherwise          |
+//! | ---------- | --------------- | ------------------------------------ |
+//! | `FREE`     | anyone          | nobody                               |
+//! | `HELD`     | nobody          | the holder, to `FREE` or `RESERVED`  |
+//! | `RESERVED` | the head        | nobody                               |
+//!
+//! Invariants:
+//!
+//! 1. Exclusion rests on `state` alone. As only the holder writes a `HELD` byte,
+//!    unlocking is a plain store.
+//! 2. Outside the line's latch, `QUEUED` is set exactly if the line has a head.
+//! 3. `RESERVED` implies a head: it is stored under the latch, and a head that
+//!    gives up takes a reserved lock rather than leave it.
+//! 4. Only the head's signal is raised. Whoever clears `ASLEEP` raises it.
+//! 5. A ticket that becomes head in its sleep has no alarm set. So a promoter
+//!    that holds the lock sets `ASLEEP` for its own unlock to see, and any other
+//!    promoter wakes it at once.
+//! 6. A head that sets `ASLEEP` itself sleeps with an alarm. Unlock stores `FREE`
+//!    and then loads `flags` with no fence between, which saves half the cost of
+//!    an uncontended lock. But the load can pass the store, and then each side
+//!    misses the other. The alarm turns that into a delay of [`FIRST_NAP`].
+//!
+//! How long to spin, and when not to take a free lock, is left to
+//! [`tactics`](super::tactics). No guarantee depends on it.
+
+use core::marker::PhantomData;
+use core::time::Duration;
+use std::time::Instant;
+
+use super::meter::LAST_NEEDED_UNLOCK;
+use super::policy::Policy;
+use super::waiter::{Line, Waiter, line_of};
+use crate::sys;
+use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use crate::sys::atomic::{AtomicU8, AtomicU16, fence};
+use crate::ticket::{Spin, Ticket, has_passed};
+
+pub(super) const FREE: u8 = 0;
+pub(super) const HELD: u8 = 1;
+pub(super) const RESERVED: u8 = 2;
+
+/// The line has a head.
+pub(super) const QUEUED: u8 = 1;
+/// The next unlock must wake the head.
+const ASLEEP: u8 = 2;
+/// The head has seen its wait run out, so the next unlock must hand over.
+const DUE: u8 = 4;
+/// A hint: one thread keeps the lock busy, and a second could only slow it down.
+pub(super) const SATURATED: u8 = 8;
+/// A hint: the holder has outlasted the head's spin, so spinning is futile.
+pub(super) const STALLED: u8 = 16;
+/// There is no head, but unlocks are counted for the [`meter`](super::meter).
+pub(super) const METERED: u8 = 32;
+
+/// The head's first alarm (invariant 6). A miss needs a store that stays unseen
+/// for as long as it takes to go to sleep, so it is rare, whereas a timer due
+/// before the next scheduler tick makes every sleep dearer.
+const FIRST_NAP: Duration = Duration::from_millis(4);
+/// Later alarms double up to this.
+const LONGEST_NAP: Duration = Duration::from_secs(1);
+/// A head that is running ends the turn after this share of it, and so does the
+/// holder of a saturated lock: then a hand-over leaves no CPU idle, and is cheap.
+const SHORT_TURN_DIVISOR: u32 = 4;
+/// The holder reads the clock when the count of overtakes is a power of two or
+/// a multiple of this, which costs the shortest sections 1%.
+const OVERTAKES_PER_CLOCK_READ: u16 = 512;
+
+// Aligned so that the three never straddle two cache lines.
+#[repr(align(4))]
+pub(crate) struct Lock<P> {
+    pub(super) state: AtomicU8,
+    /// Written under the latch, or by the head. Writes are `SeqCst`, as is the
+    /// first load of an unlock, so an unlock that begins after a ticket was drawn
+    /// counts against it: an unlock that only stores has no other reason to see it.
+    pub(super) flags: AtomicU8,
+    /// Unlocks so far this turn. The holder counts them.
+    pub(super) overtakes: AtomicU16,
+    policy: PhantomData<fn() -> P>,
+}
+
+impl<P: Policy> Lock<P> {
+    pub(super) const IS_FIFO: bool = matches!(P::OVERTAKES, Some(0));
+
+    pub(crate) const fn new() -> Self {
+        Self {
+            state: AtomicU8::new(FREE),
+            flags: AtomicU8::new(0),
+            overtakes: AtomicU16::new(0),
+            policy: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_tickets(&self) -> bool {
+        self.flags.load(SeqCst) & QUEUED != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_locked(&self) -> bool {
+        self.state.load(Relaxed) != FREE
+    }
+
+    /// On failure, returns the state that it found.
+    #[inline]
+    fn take(&self, from: u8) -> Result<u8, u8> {
+        // Acquire pairs with the Release stores in `release` and `hand_over`.
+        self.state.compare_exchange(from, HELD, Acquire, Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn try_lock(&self) -> bool {
+        !(Self::IS_FIFO && self.has_tickets()) && self.take(FREE).is_ok()
+    }
+
+    pub(super) fn try_lock_as_head(&self) -> bool {
+        match self.take(FREE) {
+            Err(RESERVED) => self.take(RESERVED).is_ok(),
+            taken => taken.is_ok(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) {
+        if !self.try_lock() {
+            self.lock_contended(None);
+        }
+    }
+
+    /// Follows a failed `try_lock`. Returns `false` only once `deadline` is past.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn lock_contended(&self, deadline: Option<Instant>) -> bool {
+        if has_passed(deadline) {
+            return false;
+        }
+        if self.race(deadline) {
+            return true;
+        }
+        let ticket = Ticket::new(Waiter::new());
+        // SAFETY: the ticket is new, and stays here until `leave` has removed it.
+        // Nothing in between can panic.
+        unsafe {
+            let is_head = self.draw(&mut line_of(self), &ticket);
+            let held = (is_head || ticket.signal.wait(Self::spin_in_line(), deadline))
+                && self.wait_as_head(&ticket, deadline);
+            self.leave(&ticket, held)
+        }
+    }
+
+    /// Puts `ticket` in `line`, which is ours. Returns whether it is the head.
+    ///
+    /// # Safety
+    ///
+    /// `ticket` is in no line, and stays in place until it is passed to `leave`.
+    pub(crate) unsafe fn draw(&self, line: &mut Line, ticket: &Ticket<Waiter>) -> bool {
+        // SAFETY: the caller's promise.
+        let is_head = unsafe { line.push(ticket.into()) };
+        if is_head {
+            self.start_turn(ticket, QUEUED);
+        }
+        is_head
+    }
+
+    /// Needs the latch.
+    fn start_turn(&self, head: &Ticket<Waiter>, flags: u8) {
+        head.data.turn_start.set(P::TURN.map(|_| sys::now()));
+        self.overtakes.store(0, Relaxed);
+        self.flags.store(flags, SeqCst);
+    }
+
+    /// Returns `true` holding the lock, or `false` once `deadline` is past.
+    pub(crate) fn wait_as_head(&self, ticket: &Ticket<Waiter>, deadline: Option<Instant>) -> bool {
+        let due_at = P::TURN.and_then(|turn| sys::now().checked_add(turn / SHORT_TURN_DIVISOR));
+        let mut nap = FIRST_NAP;
+        loop {
+            if self.watch(due_at, deadline) {
+                return true;
+            }
+            if has_passed(deadline) {
+                return false;
+            }
+            if has_passed(due_at) {
+                self.flags.fetch_or(DUE, SeqCst);
+                if self.await_hand_over(deadline) {
+                    return true;
+                }
+            }
+
+            self.flags.fetch_or(ASLEEP | STALLED, SeqCst);
+            // Either we see the unlock or it sees the flag, but for invariant 6.
+            fence(SeqCst);
+            if self.try_lock_as_head() {
+                return true;
+            }
+            let alarm = sys::now() + nap;
+            let woken =
+                ticket.signal.wait(Spin::NONE, Some(deadline.map_or(alarm, |at| at.min(alarm))));
+            nap = if woken { FIRST_NAP } else { LONGEST_NAP.min(nap * 2) };
+        }
+    }
+
+    /// Takes `ticket` out of the line and promotes the next. `held` says whether
+    /// the caller holds the lock; the result says whether it does now.
+    ///
+    /// # Safety
+    ///
+    /// `ticket` is in our line.
+    pub(crate) unsafe fn leave(&self, ticket: &Ticket<Waiter>, held: bool) -> bool {
+        let mut line = line_of(self);
+        // SAFETY: the caller's promise.
+        let was_head = unsafe { line.remove(ticket) };
+        if !was_head {
+            return false;
+        }
+        let held = held || self.try_lock_as_head(); // Invariant 3.
+        match line.head() {
+            None => self.flags.store(0, SeqCst),
+            Some(next) if held => {
+                self.start_turn(next, QUEUED | ASLEEP | (self.flags.load(Relaxed) & SATURATED));
+            }
+            Some(next) => {
+                // The turn runs on, or timeouts ahead could renew it for ever.
+                next.data.turn_start.set(ticket.data.turn_start.get());
+                line.wake(next); // Invariant 5.
+            }
+        }
+        held
+    }
+
+    /// # Safety
+    ///
+    /// The caller holds the lock.
+    #[inline]
+    pub(crate) unsafe fn unlock(&self) {
+        // This changes nothing. But if a rival has taken the cache line, it asks
+        // for the line to write, where the load would first fetch it to read.
+        self.state.store(HELD, Relaxed);
+        if self.flags.load(SeqCst) == 0 { self.release() } else { self.unlock_counting() }
+    }
+
+    /// # Safety
+    ///
+    /// The caller holds the lock.
+    #[inline]
+    pub(crate) unsafe fn unlock_fair(&self) {
+        if self.has_tickets() { self.hand_over() } else { self.release() }
+    }
+
+    #[inline]
+    fn release(&self) {
+        self.state.store(FREE, Release);
+        sys::light_fence(); // Invariant 6.
+        if self.flags.load(Relaxed) & ASLEEP != 0 {
+            self.wake_head();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wake_head(&self) {
+        let line = line_of(self);
+        if let Some(head) = line.head()
+            && self.flags.fetch_and(!(ASLEEP | STALLED), SeqCst) & ASLEEP != 0
+        {
+            line.wake(head);
+        }
+    }
+
+    #[inline(never)]
+    fn unlock_counting(&self) {
+        let count = self.overtakes.load(Relaxed);
+        let reads_clock = count.is_multiple_of(OVERTAKES_PER_CLOCK_READ) || count.is_power_of_two();
+        if self.flags.load(Relaxed) & DUE != 0
+            || P::OVERTAKES.is_some_and(|limit| count >= limit)
+            || (reads_clock && self.is_turn_over(count))
+        {
+            return self.hand_over();
+        }
+        self.overtakes.store(count.wrapping_add(1), Relaxed);
+        self.release();
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn is_turn_over(&self, count: u16) -> bool {
+        let (mut line, now) = (line_of(self), sys::now());
+        let is_saturated = self.meter_unlock(&mut line, count, now);
+        let Some(head) = line.head() else { return count >= LAST_NEEDED_UNLOCK };
+        // Long sections keep the long turn, or few would share each hand-over.
+        let is_short = is_saturated && count >= OVERTAKES_PER_CLOCK_READ;
+        P::TURN.zip(head.data.turn_start.get()).is_some_and(|(turn, start)| {
+            now.saturating_duration_since(start)
+                >= if is_short { turn / SHORT_TURN_DIVISOR } else { turn }
+        })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn hand_over(&self) {
+        let line = line_of(self);
+        if let Some(head) = line.head() {
+            self.flags.fetch_and(!(ASLEEP | STALLED), SeqCst);
+            self.state.store(RESERVED, Release);
+            line.wake(head);
+        } else {
+            // The metering is done, or the head timed out or was lost to `fork`. The
+            // next to draw a ticket needs the latch, so it will see that the lock is free.
+            self.flags.store(0, SeqCst);
+            self.state.store(FREE, Release);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The `lock_api` traits, as a thin layer over the protocol.
+
+use core::fmt;
+use core::num::NonZeroUsize;
+use core::time::Duration;
+use std::time::Instant;
+
+use super::policy::Policy;
+use super::protocol::Lock;
+use super::waiter::line_of;
+use crate::sys;
+
+/// Whether a guard may be sent to another thread. The protocol does not mind,
+/// but a guard that is not `Send` cannot be held across `.await` by mistake.
+#[cfg(feature = "send_guard")]
+pub(crate) type Guard = lock_api::GuardSend;
+#[cfg(not(feature = "send_guard"))]
+pub(crate) type Guard = lock_api::GuardNoSend;
+
+/// A four-byte lock with the bounds of `P` and no data, for use with `lock_api`.
+///
+/// `unlock` reads the lock once more after releasing it. Safe code cannot tell,
+/// but unsafe code must not free a lock until every `unlock` has returned.
+pub struct RawMutex<P>(pub(crate) Lock<P>);
+
+// SAFETY: only the thread that moves the state to `HELD` gets a guard, with
+// Acquire; only it moves the state on, with Release. Waiters borrow the lock,
+// so when it can be moved or dropped, its line is empty.
+unsafe impl<P: Policy> lock_api::RawMutex for RawMutex<P> {
+    const INIT: Self = Self(Lock::new());
+
+    type Guard = Guard;
+
+    #[inline]
+    fn lock(&self) -> Guard {
+        self.0.lock();
+        Guard::new()
+    }
+
+    #[inline]
+    fn try_lock(&self) -> Option<Guard> {
+        self.0.try_lock().then(Guard::new)
+    }
+
+    #[inline]
+    unsafe fn unlock(&self, _: Guard) {
+        // SAFETY: the caller holds the lock.
+        unsafe { self.0.unlock() }
+    }
+
+    #[inline]
+    fn is_locked(&self) -> bool {
+        self.0.is_locked()
+    }
+}
+
+// SAFETY: as above; `bump` returns holding the lock, and nothing in it panics.
+unsafe impl<P: Policy> lock_api::RawMutexFair for RawMutex<P> {
+    #[inline]
+    unsafe fn unlock_fair(&self, _: Guard) {
+        // SAFETY: the caller holds the lock.
+        unsafe { self.0.unlock_fair() }
+    }
+
+    #[inline]
+    unsafe fn bump(&self, _: &mut Guard) {
+        if self.0.has_tickets() {
+            // SAFETY: the caller holds the lock.
+            unsafe { self.0.unlock_fair() };
+            self.0.lock();
+        }
+    }
+}
+
+// SAFETY: as above.
+unsafe impl<P: Policy> lock_api::RawMutexTimed for RawMutex<P> {
+    type Duration = Duration;
+    type Instant = Instant;
+
+    #[inline]
+    fn try_lock_for(&self, timeout: Duration) -> Option<Guard> {
+        // A deadline too far off to represent is as good as none.
+        (self.0.try_lock() || self.0.lock_contended(sys::now().checked_add(timeout)))
+            .then(Guard::new)
+    }
+
+    #[inline]
+    fn try_lock_until(&self, deadline: Instant) -> Option<Guard> {
+        (self.0.try_lock() || self.0.lock_contended(Some(deadline))).then(Guard::new)
+    }
+}
+
+impl<P: Policy> fmt::Debug for RawMutex<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tickets = line_of(&self.0).tickets().count();
+        f.debug_struct("RawMutex")
+            .field("locked", &self.0.is_locked())
+            .field("tickets", &tickets)
+            .finish()
+    }
+}
+
+/// Tells threads apart for [`ReentrantMutex`](crate::ReentrantMutex).
+#[derive(Debug)]
+pub struct RawThreadId;
+
+// SAFETY: a thread-local byte has an address of its own, which stays the same
+// for the life of its thread.
+unsafe impl lock_api::GetThreadId for RawThreadId {
+    const INIT: Self = Self;
+
+    #[inline]
+    fn nonzero_thread_id(&self) -> NonZeroUsize {
+        std::thread_local!(static BYTE: u8 = const { 0 });
+        BYTE.with(|byte| core::ptr::NonNull::from_ref(byte).addr())
+    }
+}

@@ -1,0 +1,55 @@
+//! The lines of every mutex and condition variable. They live in a table keyed
+//! by address, so that the primitives themselves hold only a few flags.
+
+use core::ptr;
+use std::time::Instant;
+
+use super::meter::Meter;
+use crate::sys;
+use crate::ticket::{self, Latched, Link, Queues};
+
+sys::address_table!(fn queues_at() -> Queues<Waiter, Meter> = Queues::with_state(Meter::UNUSED));
+
+pub(crate) type Line = ticket::Line<'static, Waiter, Meter>;
+
+/// Opens the line of `owner`, a mutex or a condition variable.
+#[inline]
+pub(crate) fn line_of<T>(owner: &T) -> Line {
+    line_at(ptr::from_ref(owner).addr())
+}
+
+fn line_at(address: usize) -> Line {
+    queues_at(address).open(address)
+}
+
+/// What a ticket in the table carries.
+pub(crate) struct Waiter {
+    /// When the turn that this ticket waits out as head began. The latch of the
+    /// mutex's line guards it.
+    pub(crate) turn_start: Latched<Option<Instant>>,
+    /// For a condition variable: the mutex to lock again.
+    pub(crate) mutex: *const (),
+    /// For a condition variable, whose latch guards it: a notification has taken
+    /// this ticket out of the line.
+    pub(crate) notified: Latched<bool>,
+    /// The next ticket that this one's owner must pass the notification to. It is
+    /// written before the signal is raised, and read after.
+    pub(crate) next_in_lane: Link<Self>,
+    /// The notification put this ticket in the mutex's line. Ordered likewise.
+    pub(crate) requeued: Latched<bool>,
+}
+
+// SAFETY: each field says what orders the accesses to it.
+unsafe impl Sync for Waiter {}
+
+impl Waiter {
+    pub(crate) const fn new() -> Self {
+        Self {
+            turn_start: Latched::new(None),
+            mutex: ptr::null(),
+            notified: Latched::new(false),
+            next_in_lane: Latched::new(None),
+            requeued: Latched::new(false),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Atomics, cells, sleeping, time and randomness: all that the protocols ask of
+//! the machine.
+//!
+//! The `loom-tests` crate swaps this one module for a model of it, so a protocol
+//! that reaches past it to `core` or `std` escapes the model checker.
+
+#[cfg(feature = "std")]
+mod cell;
+mod pause;
+mod random;
+#[cfg(feature = "std")]
+mod table;
+#[cfg(feature = "std")]
+mod yielding;
+
+pub(crate) use core::sync::atomic;
+
+#[cfg(feature = "std")]
+pub(crate) use cell::UnsafeCell;
+pub(crate) use pause::pause;
+pub(crate) use random::random;
+#[cfg(feature = "std")]
+pub(crate) use table::address_table;
+#[cfg(feature = "std")]
+pub(crate) use yielding::yield_if_cheap;
+
+cfg_select! {
+    not(feature = "std") => {
+        /// Without an OS to ask, assume that another CPU may be running.
+        pub(crate) fn has_other_cpus() -> bool {
+            true
+        }
+
+        /// Without a scheduler there is nobody to yield to.
+        pub(crate) fn yield_now() {
+            core::hint::spin_loop();
+        }
+    }
+    all(target_os = "linux", not(breakstep_portable)) => {
+        mod linux;
+        pub(crate) use linux::{futex, has_other_cpus, run_in_forked_child};
+    }
+    _ => {
+        mod portable;
+        pub(crate) use portable::{futex, has_other_cpus, run_in_forked_child};
+    }
+}
+
+#[cfg(feature = "std")]
+pub(crate) use std::{thread::yield_now, thread_local};
+
+/// How many threads must be getting up at once to hide the time that an idle CPU
+/// takes to wake.
+#[cfg(feature = "std")]
+pub(crate) const CONCURRENT_WAKES: usize = 8;
+
+/// How many yields cost about as much as one sleep and wake-up.
+#[cfg(feature = "std")]
+pub(crate) const YIELDS_PER_SLEEP: u32 = 8;
+
+/// The monotonic clock.
+#[cfg(feature = "std")]
+#[inline]
+pub(crate) fn now() -> std::time::Instant {
+    std::time::Instant::now()
+}
+
+/// Keeps the compiler, but not the CPU, from moving a later load ahead of an
+/// earlier store. The models run it both as nothing and as a full fence.
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) fn light_fence() {
+    atomic::compiler_fence(atomic::Ordering::SeqCst);
+}

@@ -1,0 +1,52 @@
+//! The back end for everything but Linux, where `--cfg breakstep_portable`
+//! selects it. It may allocate, and it knows nothing of `fork`.
+
+use std::sync::LazyLock;
+
+/// Sleeping on a 32-bit word. See the Linux back end for the contract.
+pub(crate) mod futex {
+    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    use std::time::Instant;
+
+    use parking_lot_core::{DEFAULT_UNPARK_TOKEN, FilterOp, ParkToken};
+
+    /// parking_lot_core demands keys that the caller controls, and a late wake
+    /// names a word that is gone. So the key is an address in this array, and
+    /// the word's address rides in the park token. The length is prime, to
+    /// spread words that sit at one offset in different stacks.
+    static KEYS: [u8; 1021] = [0; _];
+
+    fn key(word: *const AtomicU32) -> usize {
+        (&raw const KEYS[word.addr() % KEYS.len()]).addr()
+    }
+
+    pub(crate) fn wait(word: &AtomicU32, expected: u32, deadline: Option<Instant>) {
+        let token = ParkToken(core::ptr::from_ref(word).addr());
+        let unchanged = || word.load(Relaxed) == expected;
+        // SAFETY: the key is ours, and no callback panics or parks.
+        unsafe { parking_lot_core::park(key(word), unchanged, || (), |_, _| (), token, deadline) };
+    }
+
+    pub(crate) fn wake(word: *const AtomicU32) {
+        // Each word has one sleeper at most.
+        let filter = |ParkToken(address)| {
+            if address == word.addr() { FilterOp::Unpark } else { FilterOp::Skip }
+        };
+        // SAFETY: the key is ours, and no callback panics or parks.
+        unsafe { parking_lot_core::unpark_filter(key(word), filter, |_| DEFAULT_UNPARK_TOKEN) };
+    }
+}
+
+/// Whether the thread that we wait for could be running now.
+pub(crate) fn has_other_cpus() -> bool {
+    static SEVERAL: LazyLock<bool> =
+        LazyLock::new(|| !std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() == 1));
+    *SEVERAL
+}
+
+macro_rules! run_in_forked_child {
+    ($handler:path) => {
+        const _: unsafe extern "C" fn() = $handler;
+    };
+}
+pub(crate) use run_in_forked_child;

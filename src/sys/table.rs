@@ -1,0 +1,39 @@
+//! A process-wide table that a forked child starts afresh.
+
+/// Defines `fn $name(address: usize) -> &'static $entry`, which hashes into a
+/// static array of cache-padded entries. It is a macro because a static cannot
+/// be generic.
+///
+/// A forked child has none of its parent's other threads, but would inherit
+/// their latches and tickets, so there every entry is reset.
+macro_rules! address_table {
+    (fn $name:ident() -> $entry:ty = $empty:expr) => {
+        fn $name(address: usize) -> &'static $entry {
+            use core::cell::UnsafeCell;
+            use crossbeam_utils::CachePadded;
+
+            /// 256 entries. Only locks with sleepers use one, and a collision
+            /// costs one more link to follow.
+            const INDEX_BITS: u32 = 8;
+            struct Slot(UnsafeCell<CachePadded<$entry>>);
+            // SAFETY: only `reset` writes a slot, and then there is one thread.
+            unsafe impl Sync for Slot where $entry: Sync {}
+            static SLOTS: [Slot; 1 << INDEX_BITS] =
+                [const { Slot(UnsafeCell::new(CachePadded::new($empty))) }; _];
+
+            unsafe extern "C" fn reset() {
+                for slot in &SLOTS {
+                    // SAFETY: the only thread is in `fork`, so it uses no entry.
+                    unsafe { slot.0.get().write(CachePadded::new($empty)) };
+                }
+            }
+            $crate::sys::run_in_forked_child!(reset);
+
+            // Fibonacci hashing: the top bits depend on every bit of the address.
+            let index = (address as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - INDEX_BITS);
+            // SAFETY: see `Sync` above.
+            unsafe { &*SLOTS[index as usize].0.get() }
+        }
+    };
+}
+pub(crate) use address_table;

@@ -1,0 +1,117 @@
+//! The small lock that guards the links of a queue.
+//!
+//! Drawing a ticket takes the latch, so the latch must not starve anyone either.
+//! Yet a strictly fair one would form a convoy behind each preempted holder. So
+//! threads race for a word, and the losers join an MCS queue, which takes one
+//! swap and cannot be lost. The first in that queue sets `CLAIMED` once it is
+//! running, and from then on nobody else can take the word.
+
+use core::ptr;
+use std::time::Instant;
+
+use super::signal::{Signal, has_passed};
+use super::spin::Spin;
+use crate::Backoff;
+use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sys::atomic::{AtomicPtr, AtomicU32};
+use crate::sys::futex;
+
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+const CLAIMED: u32 = 2;
+
+/// A holder only relinks a few nodes. After this long it has been preempted.
+const SPIN_NANOS: u64 = 4_000;
+
+pub(super) struct Latch {
+    word: AtomicU32,
+    last_loser: AtomicPtr<Loser>,
+}
+
+struct Loser {
+    /// Raised when this loser is first in the queue.
+    first: Signal,
+    /// Raised when `next` is set.
+    linked: Signal,
+    next: AtomicPtr<Loser>,
+}
+
+impl Latch {
+    pub(super) const fn new() -> Self {
+        Self { word: AtomicU32::new(FREE), last_loser: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    fn try_take(&self, from: u32) -> bool {
+        // Acquire pairs with the Release in `release`.
+        self.word.compare_exchange(from, HELD, Acquire, Relaxed).is_ok()
+    }
+
+    #[inline]
+    pub(super) fn acquire(&self) {
+        if !self.try_take(FREE) {
+            self.acquire_contended();
+        }
+    }
+
+    /// Races for the latch until `deadline`. It never queues, because a place in
+    /// the queue cannot be given up.
+    pub(super) fn acquire_until(&self, deadline: Instant) -> bool {
+        let backoff = Backoff::new();
+        while !self.try_take(FREE) {
+            if has_passed(Some(deadline)) {
+                return false;
+            }
+            backoff.snooze();
+        }
+        true
+    }
+
+    #[cold]
+    fn acquire_contended(&self) {
+        let mut spin = Spin::up_to(SPIN_NANOS);
+        while spin.poll() {
+            if self.word.load(Relaxed) == FREE && self.try_take(FREE) {
+                return;
+            }
+        }
+
+        let me = Loser {
+            first: Signal::new(),
+            linked: Signal::new(),
+            next: AtomicPtr::new(ptr::null_mut()),
+        };
+        let me_ptr = ptr::from_ref(&me).cast_mut();
+        // Release publishes our node, and Acquire receives the one ahead.
+        let ahead = self.last_loser.swap(me_ptr, AcqRel);
+        if !ahead.is_null() {
+            // SAFETY: a loser that is not the last stays until `linked` is raised.
+            drop(unsafe {
+                (*ahead).next.store(me_ptr, Relaxed);
+                Signal::raise(&raw const (*ahead).linked)
+            });
+            me.first.wait(Spin::NONE, None);
+        }
+
+        // Only the first loser adds this bit, and taking the word clears it.
+        self.word.fetch_add(CLAIMED, Relaxed);
+        while !self.try_take(CLAIMED) {
+            futex::wait(&self.word, HELD | CLAIMED, None);
+        }
+
+        // Release: the next loser to find the queue empty must add its claim
+        // after ours was cleared.
+        if self.last_loser.compare_exchange(me_ptr, ptr::null_mut(), Release, Relaxed).is_err() {
+            me.linked.wait(Spin::up_to(SPIN_NANOS), None);
+            // SAFETY: the next loser stays until `first` is raised.
+            drop(unsafe { Signal::raise(&raw const (*me.next.load(Relaxed)).first) });
+        }
+    }
+
+    /// The caller holds the latch.
+    #[inline]
+    pub(super) fn release(&self) {
+        if self.word.fetch_sub(HELD, Release) & CLAIMED != 0 {
+            futex::wake(&self.word);
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! Waiting in line: FIFO queues of tickets that live with their owners.
+//!
+//! A ticket is a node in a doubly linked ring, not a number. So drawing one
+//! allocates nothing, no counter can wrap, and leaving from any position takes
+//! constant time and leaves nothing behind.
+//!
+//! One [`Queues`] holds a line for each key. Only the head of a line links to the
+//! head of the next, so finding a line never walks past another's waiters:
+//!
+//! ```text
+//! first ─▶ head of key A ─▶ head of key B ─▶ null
+//!            ⇅                ⇅
+//!          ring of A        ring of B
+//! ```
+//!
+//! Invariants:
+//!
+//! 1. Links are read and written only through a [`Line`], which holds the latch.
+//! 2. A ticket stays alive and in place for as long as it is in a line.
+//! 3. Hence a `Line` may touch any of its tickets. Once it is closed, only their
+//!    addresses may be used, as futex keys.
+
+mod latch;
+mod signal;
+mod spin;
+
+use core::cell::Cell;
+use core::ptr::NonNull;
+use std::time::Instant;
+
+use latch::Latch;
+pub(crate) use signal::{Signal, Wake, has_passed};
+pub(crate) use spin::Spin;
+
+use crate::sys::UnsafeCell;
+
+/// A pointer to a ticket, or the end of a chain.
+pub(crate) type Link<T> = Latched<Option<NonNull<Ticket<T>>>>;
+
+/// One thread's place in a line, and what others need to know about it.
+pub(crate) struct Ticket<T> {
+    pub(crate) signal: Signal,
+    pub(crate) data: T,
+    key: Latched<usize>,
+    behind: Latched<NonNull<Self>>,
+    ahead: Latched<NonNull<Self>>,
+    /// Meaningful in a head only.
+    next_line: Link<T>,
+}
+
+impl<T> Ticket<T> {
+    pub(crate) const fn new(data: T) -> Self {
+        Self {
+            signal: Signal::new(),
+            data,
+            key: Latched::new(0),
+            behind: Latched::new(NonNull::dangling()),
+            ahead: Latched::new(NonNull::dangling()),
+            next_line: Latched::new(None),
+        }
+    }
+
+    /// Wakes the owner of a ticket that is in no line, and may free it at once.
+    ///
+    /// # Safety
+    ///
+    /// The owner keeps the ticket alive until it is woken.
+    pub(crate) unsafe fn wake(this: NonNull<Self>) {
+        // SAFETY: the caller's promise.
+        drop(unsafe { Signal::raise(&raw const (*this.as_ptr()).signal) });
+    }
+}
+
+/// A plain field that several threads use, one at a time. What orders them,
+/// usually a latch, is stated where the field is declared, and the models check it.
+pub(crate) struct Latched<V>(UnsafeCell<V>);
+
+impl<V: Copy> Latched<V> {
+    pub(crate) const fn new(value: V) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    pub(crate) fn get(&self) -> V {
+        // SAFETY: this is not `Sync`, so whoever shares it has vouched for the order.
+        self.0.with(|value| unsafe { *value })
+    }
+
+    pub(crate) fn set(&self, new: V) {
+        // SAFETY: as in `get`.
+        self.0.with_mut(|value| unsafe { *value = new });
+    }
+}
+
+/// Any number of lines behind one latch, which also guards an `S`.
+pub(crate) struct Queues<T, S = ()> {
+    latch: Latch,
+    state: UnsafeCell<S>,
+    first: Link<T>,
+}
+
+// SAFETY: the latch guards the links, and other threads get only `&T`.
+unsafe impl<T: Sync, S: Send> Sync for Queues<T, S> {}
+// SAFETY: as above; nothing here belongs to one thread.
+unsafe impl<T: Sync, S: Send> Send for Queues<T, S> {}
+
+impl<T> Queues<T> {
+    pub(crate) const fn new() -> Self {
+        Self::with_state(())
+    }
+}
+
+impl<T, S> Queues<T, S> {
+    pub(crate) const fn with_state(state: S) -> Self {
+        Self { latch: Latch::new(), state: UnsafeCell::new(state), first: Latched::new(None) }
+    }
+
+    /// Takes the latch, which starves nobody, and opens the line for `key`.
+    pub(crate) fn open(&self, key: usize) -> Line<'_, T, S> {
+        self.latch.acquire();
+        Line { queues: self, key, wake: Cell::new(None) }
+    }
+
+    /// Like [`open`](Self::open), for callers that a stalled thread must not stop.
+    pub(crate) fn open_until(&self, key: usize, deadline: Instant) -> Option<Line<'_, T, S>> {
+        self.latch.acquire_until(deadline).then(|| Line {
+            queues: self,
+            key,
+            wake: Cell::new(None),
+        })
+    }
+}
+
+/// Exclusive access to the line for one key. Keep it briefly, and run no user
+/// code meanwhile.
+pub(crate) struct Line<'a, T, S = ()> {
+    queues: &'a Queues<T, S>,
+    key: usize,
+    /// Dropped, and so made, after `drop` has released the latch.
+    wake: Cell<Option<Wake>>,
+}
+
+impl<T, S> Drop for Line<'_, T, S> {
+    fn drop(&mut self) {
+        self.queues.latch.release();
+    }
+}
+
+impl<T, S> Line<'_, T, S> {
+    /// The state that all lines behind this latch share.
+    pub(crate) fn with_state<R>(&mut self, action: impl FnOnce(&mut S) -> R) -> R {
+        // SAFETY: we hold the latch, and `&mut self` rules out a nested call.
+        self.queues.state.with_mut(|state| action(unsafe { &mut *state }))
+    }
+
+    fn follow(&self, link: &Link<T>) -> Option<&Ticket<T>> {
+        // SAFETY: a link leads to a ticket in a line (invariant 2).
+        link.get().map(|ticket| unsafe { ticket.as_ref() })
+    }
+
+    /// The link that leads to our head, or else the empty one at the end of all heads.
+    fn link_to_head(&self) -> &Link<T> {
+        let mut link = &self.queues.first;
+        while let Some(other) = self.follow(link).filter(|head| head.key.get() != self.key) {
+            link = &other.next_line;
+        }
+        link
+    }
+
+    /// The ticket that has waited longest.
+    pub(crate) fn head(&self) -> Option<&Ticket<T>> {
+        self.follow(self.link_to_head())
+    }
+
+    /// Every ticket, head first.
+    pub(crate) fn tickets(&self) -> impl Iterator<Item = &Ticket<T>> {
+        let head = self.link_to_head().get();
+        core::iter::successors(self.head(), move |ticket| {
+            let behind = Some(ticket.behind.get()).filter(|&behind| Some(behind) != head);
+            // SAFETY: it is in the line (invariant 2).
+            behind.map(|ticket| unsafe { ticket.as_ref() })
+        })
+    }
+
+    pub(crate) fn is_head(&self, ticket: &Ticket<T>) -> bool {
+        self.link_to_head().get() == Some(ticket.into())
+    }
+
+    /// Puts `ticket` at the back, and returns whether that made it the head.
+    ///
+    /// # Safety
+    ///
+    /// `ticket` is in no line, and stays alive and in place until it is removed.
+    pub(crate) unsafe fn push(&mut self, ticket: NonNull<Ticket<T>>) -> bool {
+        // SAFETY: the caller's promise.
+        let new = unsafe { ticket.as_ref() };
+        new.key.set(self.key);
+        let link = self.link_to_head();
+        let is_head = link.get().is_none();
+        if is_head {
+            new.next_line.set(None);
+            new.ahead.set(ticket);
+            link.set(Some(ticket));
+        }
+        let head = link.get().unwrap_or(ticket);
+        // SAFETY: all of these are in the line (invariant 2).
+        unsafe {
+            Self::join(head.as_ref().ahead.get(), ticket);
+            Self::join(ticket, head);
+        }
+        is_head
+    }
+
+    /// Takes `ticket` out, and returns whether it was the head.
+    ///
+    /// # Safety
+    ///
+    /// `ticket` is in this line.
+    pub(crate) unsafe fn remove(&mut self, ticket: &Ticket<T>) -> bool {
+        let (link, behind) = (self.link_to_head(), ticket.behind.get());
+        let was_head = link.get() == Some(ticket.into());
+        // SAFETY: it is in the line, and so are its neighbours (invariant 2).
+        unsafe {
+            if behind == ticket.into() {
+                link.set(ticket.next_line.get());
+            } else if was_head {
+                behind.as_ref().next_line.set(ticket.next_line.get());
+                link.set(Some(behind));
+            }
+            Self::join(ticket.ahead.get(), behind);
+        }
+        was_head
+    }
+
+    /// Takes the head out. The pointer is the one that was pushed.
+    pub(crate) fn pop(&mut self) -> Option<NonNull<Ticket<T>>> {
+        let head = self.link_to_head().get()?;
+        // SAFETY: the head is in this line (invariant 2).
+        unsafe { self.remove(head.as_ref()) };
+        Some(head)
+    }
+
+    /// # Safety
+    ///
+    /// Both tickets are alive.
+    unsafe fn join(ahead: NonNull<Ticket<T>>, behind: NonNull<Ticket<T>>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            ahead.as_ref().behind.set(behind);
+            behind.as_ref().ahead.set(ahead);
+        }
+    }
+
+    /// Raises the signal of `ticket`. The system call, if one is needed, waits
+    /// until the line is closed or another ticket is woken.
+    pub(crate) fn wake(&self, ticket: &Ticket<T>) {
+        // SAFETY: the reference outlives the call.
+        if let Some(wake) = unsafe { Signal::raise(&ticket.signal) } {
+            self.wake.set(Some(wake));
+        }
+    }
+}

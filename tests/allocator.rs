@@ -1,0 +1,72 @@
+//! The locks inside a global allocator.
+
+#![cfg(all(target_os = "linux", not(breakstep_portable)))]
+
+#[macro_use]
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::time::Duration;
+
+use breakstep::tuned::{Condvar, Mutex, Policy};
+use common::*;
+
+thread_local! {
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Locked(breakstep::Mutex<u64>);
+
+#[global_allocator]
+static ALLOCATOR: Locked = Locked(breakstep::Mutex::new(0));
+
+// SAFETY: it forwards to `System`.
+unsafe impl GlobalAlloc for Locked {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if IS_INSIDE.replace(true) {
+            std::process::abort(); // The lock allocated.
+        }
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        let mut total = self.0.lock();
+        *total += 1;
+        if total.is_multiple_of(512) {
+            std::thread::sleep(Duration::from_micros(50)); // The others queue.
+        }
+        drop(total);
+        IS_INSIDE.set(false);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[test]
+fn a_contended_lock_guards_the_allocator() {
+    let before = *ALLOCATOR.0.lock();
+    on_threads(16, |_| (0..10_000).for_each(|item| drop(std::hint::black_box(Box::new(item)))));
+    assert!(*ALLOCATOR.0.lock() - before >= 160_000);
+}
+
+for_each_policy!(waiting_allocates_nothing);
+
+fn waiting_allocates_nothing<P: Policy>() {
+    let (mutex, condvar) = (Mutex::<_, P>::new(()), Condvar::new());
+    let allocations = on_threads(12, |_| {
+        let before = ALLOCATIONS.get();
+        for _ in 0..100 {
+            drop(mutex.try_lock_for(Duration::from_micros(30)));
+            let mut held = mutex.lock();
+            condvar.wait_for(&mut held, Duration::from_micros(100));
+            condvar.notify_all();
+            std::thread::sleep(Duration::from_micros(1));
+        }
+        ALLOCATIONS.get() - before
+    });
+    assert_eq!(allocations, [0; 12]);
+}

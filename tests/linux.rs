@@ -1,0 +1,229 @@
+//! Hostile conditions that take Linux to set up: affinity, signals and `fork`.
+
+#![cfg(target_os = "linux")]
+
+#[macro_use]
+mod common;
+
+use std::os::unix::thread::JoinHandleExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use breakstep::Backoff;
+use breakstep::cas::Arbiter;
+use breakstep::tuned::{Condvar, Mutex, Policy};
+use common::*;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+for_each_policy! {
+    one_cpu_means_no_spinning_and_no_collapse,
+    busy_neighbours_stop_nobody,
+    a_signal_costs_a_waiter_neither_its_place_nor_its_deadline,
+    try_methods_return_while_another_thread_is_suspended,
+}
+
+fn allowed_cpus() -> Vec<usize> {
+    let mask = sched_getaffinity(None).unwrap();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect()
+}
+
+fn pin_to(cpu: usize) {
+    let mut mask = CpuSet::new();
+    mask.set(cpu);
+    sched_setaffinity(None, &mask).unwrap();
+}
+
+/// Runs `body` in a process of its own, which starts on `cpu` alone if given one.
+fn in_own_process(cpu: Option<usize>, body: impl FnOnce()) {
+    if std::env::var_os("BREAKSTEP_TEST_CHILD").is_some() {
+        return body();
+    }
+    cpu.map(pin_to);
+    let child = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap(), "--test-threads=2"])
+        .env("BREAKSTEP_TEST_CHILD", "1")
+        .output()
+        .unwrap();
+    let output = String::from_utf8_lossy(&child.stdout);
+    assert!(child.status.success() && output.contains(" 1 passed"), "{output}");
+}
+
+fn one_cpu_means_no_spinning_and_no_collapse<P: Policy>() {
+    in_own_process(Some(allowed_cpus()[0]), || {
+        let start = Instant::now();
+        Backoff::fixed(FOREVER * 10).snooze();
+        assert!(start.elapsed() < FOREVER, "it spun");
+        count_together(&Mutex::<_, P>::new(0), 8, 5_000);
+    });
+}
+
+#[test]
+#[cfg(not(breakstep_portable))]
+fn a_thread_per_core_is_not_mistaken_for_one_cpu() {
+    // The child cannot see which CPUs its parent had, so it tries them all.
+    in_own_process(Some(allowed_cpus()[0]), || {
+        let first = allowed_cpus()[0];
+        let mut all = CpuSet::new();
+        (0..CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
+        sched_setaffinity(None, &all).unwrap();
+        let Some(&other) = allowed_cpus().iter().find(|&&cpu| cpu != first) else { return };
+        for cpu in [other, first] {
+            let spun = on_threads(1, |_| {
+                pin_to(cpu);
+                let start = Instant::now();
+                Backoff::fixed(Duration::from_millis(200)).snooze();
+                start.elapsed()
+            });
+            assert!(spun[0] >= Duration::from_millis(20), "it yielded");
+        }
+    });
+}
+
+fn busy_neighbours_stop_nobody<P: Policy>() {
+    let is_over = AtomicBool::new(false);
+    on_threads(3, |thread| {
+        if thread == 0 {
+            count_together(&Mutex::<_, P>::new(0), 4, 200);
+            is_over.store(true, SeqCst);
+        }
+        while !is_over.load(SeqCst) {}
+    });
+}
+
+/// Has `handler` run on `thread`, interrupting any system call.
+fn interrupt<T>(thread: &JoinHandle<T>, handler: extern "C" fn(i32)) {
+    // SAFETY: the handlers are async-signal-safe, and the thread is not yet joined.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = handler as usize;
+        assert_eq!(libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut()), 0);
+        libc::pthread_kill(thread.as_pthread_t(), libc::SIGUSR1);
+    }
+}
+
+fn a_signal_costs_a_waiter_neither_its_place_nor_its_deadline<P: Policy + 'static>() {
+    extern "C" fn ignore(_: i32) {}
+    const TIMEOUT: Duration = Duration::from_millis(50);
+    in_own_process(None, || {
+        let order: &Mutex<_, P> = Box::leak(Box::new(Mutex::new(Vec::new())));
+        let held = order.lock();
+        let mut waiters = Vec::from_iter((0..4).map(|ticket| {
+            let waiter = thread::spawn(move || order.lock().push(ticket));
+            eventually(|| queued(order) > ticket);
+            waiter
+        }));
+        waiters.push(thread::spawn(|| {
+            let start = Instant::now();
+            assert!(order.try_lock_for(TIMEOUT).is_none() && start.elapsed() >= TIMEOUT);
+            let (mutex, condvar) = (Mutex::<_, P>::new(()), Condvar::new());
+            assert!(condvar.wait_for(&mut mutex.lock(), TIMEOUT).timed_out());
+            assert!(start.elapsed() >= TIMEOUT * 2);
+        }));
+        // Signals come more often than the timeout, so one that restarted would never end.
+        eventually(|| {
+            waiters.iter().rev().for_each(|waiter| interrupt(waiter, ignore));
+            waiters[4].is_finished()
+        });
+        drop(held);
+        waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
+        assert_eq!(*order.lock(), [0, 1, 2, 3]);
+    });
+}
+
+/// Runs `operation` over and over on three threads. Again and again, stops one of
+/// them wherever it is, and calls `meanwhile`.
+fn suspending<R>(operation: impl Fn() + Send + Sync + 'static, meanwhile: impl Fn() -> R) {
+    static IS_SUSPENDED: AtomicBool = AtomicBool::new(false);
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    extern "C" fn suspend(_: i32) {
+        IS_SUSPENDED.store(true, SeqCst);
+        while IS_SUSPENDED.load(SeqCst) {
+            thread::sleep(Duration::from_micros(50));
+        }
+    }
+    let threads = [Arc::new(operation)]
+        .iter()
+        .cycle()
+        .take(3)
+        .cloned()
+        .map(|operation| {
+            thread::spawn(move || {
+                while !IS_OVER.load(SeqCst) {
+                    operation();
+                }
+            })
+        })
+        .collect::<Vec<_>>();
+    for thread in threads.iter().cycle().take(60) {
+        interrupt(thread, suspend);
+        eventually(|| IS_SUSPENDED.load(SeqCst));
+        let _kept_until_it_resumes = meanwhile();
+        IS_SUSPENDED.store(false, SeqCst);
+        thread::sleep(Duration::from_micros(500));
+    }
+    IS_OVER.store(true, SeqCst);
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+fn try_methods_return_while_another_thread_is_suspended<P: Policy + 'static>() {
+    in_own_process(None, || {
+        let inside: &Mutex<_, P> = Box::leak(Box::new(Mutex::new(0)));
+        let enter = || {
+            let mut inside = inside.lock();
+            *inside += 1;
+            thread::yield_now();
+            *inside -= 1;
+        };
+        suspending(enter, || {
+            let held = inside.try_lock().or_else(|| inside.try_lock_for(Duration::ZERO));
+            held.inspect(|inside| assert_eq!(**inside, 0))
+        });
+    });
+}
+
+#[test]
+fn the_arbiter_goes_on_while_a_thread_is_suspended() {
+    static ARBITER: Arbiter = Arbiter::new();
+    fn escalate() {
+        let mut attempts = 1..;
+        assert_eq!(ARBITER.run(|| attempts.next().filter(|&attempt| attempt > 8)), 9);
+    }
+    in_own_process(None, || suspending(escalate, escalate));
+}
+
+#[cfg(not(breakstep_portable))]
+for_each_policy!(a_forked_child_does_not_inherit_its_parents_waiters);
+
+#[cfg(not(breakstep_portable))]
+fn a_forked_child_does_not_inherit_its_parents_waiters<P: Policy>() {
+    in_own_process(None, || {
+        let mutex = Mutex::<_, P>::new(0);
+        thread::scope(|scope| {
+            let held = mutex.lock();
+            for _ in 0..4 {
+                spawn_queued(scope, &mutex, || *mutex.lock() += 1);
+            }
+            // SAFETY: glibc lets the child allocate and start threads, and the
+            // child leaves by `_exit`.
+            unsafe {
+                let child = libc::fork();
+                if child == 0 {
+                    libc::alarm(FOREVER.as_secs() as u32);
+                    let run = std::panic::AssertUnwindSafe(|| {
+                        // The old lock has the very address of the tickets left behind.
+                        drop(held);
+                        count_together(&mutex, 4, 1_000);
+                        count_together(&Mutex::<_, P>::new(0), 4, 1_000);
+                    });
+                    libc::_exit(std::panic::catch_unwind(run).is_err().into());
+                }
+                let mut status = -1;
+                libc::waitpid(child, &mut status, 0);
+                assert_eq!(status, 0);
+            }
+        });
+        assert_eq!(mutex.into_inner(), 4);
+    });
+}
