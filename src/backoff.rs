@@ -3,7 +3,7 @@
 use core::cell::Cell;
 use core::time::Duration;
 
-use crate::jitter::{Attempt, Jitter};
+use crate::jitter::{self, Attempt, Jitter};
 use crate::sys;
 
 /// Losses in a row that are retried at once. A few say little about the word.
@@ -51,7 +51,7 @@ pub struct Backoff {
     jitter: Jitter,
     attempts: u32,
     /// `None` draws from the thread's generator.
-    seed: Cell<Option<u64>>,
+    seed: Option<u64>,
     step: Cell<u32>,
     previous_nanos: Cell<u64>,
 }
@@ -73,10 +73,6 @@ impl Ladder {
     }
 }
 
-const fn saturating_nanos(duration: Duration) -> u64 {
-    duration.as_secs().saturating_mul(1_000_000_000).saturating_add(duration.subsec_nanos() as u64)
-}
-
 // The methods are inlined and pass no reference out of line, so that the fields
 // stay in registers and a loop that never fails never writes them.
 impl Backoff {
@@ -88,7 +84,7 @@ impl Backoff {
             ladder: None,
             jitter: Jitter::Equal,
             attempts: ATTEMPTS,
-            seed: Cell::new(None),
+            seed: None,
             step: Cell::new(0),
             previous_nanos: Cell::new(0),
         }
@@ -115,7 +111,7 @@ impl Backoff {
     #[inline]
     #[must_use]
     pub const fn exponential(base: Duration, cap: Duration) -> Self {
-        let ladder = Ladder { base: saturating_nanos(base), cap: saturating_nanos(cap) };
+        let ladder = Ladder { base: jitter::nanos(base), cap: jitter::nanos(cap) };
         Self { ladder: Some(ladder), ..Self::new() }
     }
 
@@ -145,7 +141,7 @@ impl Backoff {
     #[inline]
     #[must_use]
     pub const fn seed(self, seed: u64) -> Self {
-        Self { seed: Cell::new(Some(seed)), ..self }
+        Self { seed: Some(seed), ..self }
     }
 
     /// Backs off after losing a race. It never yields or sleeps.
@@ -225,15 +221,8 @@ impl Backoff {
 
     #[inline]
     fn draw(&self, ladder: Ladder, rung: u32) -> u64 {
-        let random = match self.seed.get() {
-            None => sys::random(),
-            Some(seed) => {
-                let mut rng = fastrand::Rng::with_seed(seed);
-                let random = rng.u64(..);
-                self.seed.set(Some(rng.get_seed()));
-                random
-            }
-        };
+        let random =
+            self.seed.map_or_else(sys::random, |seed| jitter::seeded(seed, self.step.get().into()));
         let Ladder { base, cap } = ladder;
         let attempt =
             Attempt { base, cap, grown: ladder.grown(rung), previous: self.previous_nanos.get() };

@@ -2,6 +2,8 @@
 //!
 //! Everything here is pure: the caller brings the random bits and the unit.
 
+use core::time::Duration;
+
 /// How a delay is drawn.
 ///
 /// `h` is the ceiling of the attempt: the base delay, grown once for each
@@ -41,7 +43,7 @@ impl Jitter {
         match self {
             Self::None => ceiling,
             Self::Full => uniform(0, ceiling, random),
-            Self::Equal => uniform(ceiling.div_ceil(2), ceiling, random),
+            Self::Equal => upper_half(ceiling, random),
             Self::Decorrelated => {
                 uniform(base, previous.max(base).saturating_mul(3), random).min(cap)
             }
@@ -54,6 +56,25 @@ impl Jitter {
 pub(crate) fn uniform(low: u64, high: u64, random: u64) -> u64 {
     let choices = u128::from(high - low) + 1;
     low + ((choices * u128::from(random)) >> 64) as u64
+}
+
+/// Equal jitter on `ceiling`.
+#[inline]
+pub(crate) fn upper_half(ceiling: u64, random: u64) -> u64 {
+    uniform(ceiling.div_ceil(2), ceiling, random)
+}
+
+/// The random bits at `index` in the sequence of `seed`.
+#[inline]
+pub(crate) fn seeded(seed: u64, index: u64) -> u64 {
+    let mix = |bits| fastrand::Rng::with_seed(bits).u64(..);
+    mix(mix(seed) ^ mix(!index))
+}
+
+/// `duration` in nanoseconds, saturating at 584 years.
+#[inline]
+pub(crate) const fn nanos(duration: Duration) -> u64 {
+    duration.as_secs().saturating_mul(1_000_000_000).saturating_add(duration.subsec_nanos() as u64)
 }
 
 #[cfg(test)]

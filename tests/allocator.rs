@@ -70,3 +70,28 @@ fn waiting_allocates_nothing<P: Policy>() {
     });
     assert_eq!(allocations, [0; 12]);
 }
+
+#[test]
+fn combining_allocates_nothing() {
+    let combiner = breakstep::combine::Combiner::new(());
+    let allocations = on_threads(12, |_| {
+        let before = ALLOCATIONS.get();
+        (0..100).for_each(|_| combiner.apply(|()| std::thread::sleep(Duration::from_micros(1))));
+        ALLOCATIONS.get() - before
+    });
+    assert_eq!(allocations, [0; 12]);
+}
+
+#[test]
+fn a_retry_that_succeeds_at_once_allocates_nothing() {
+    use breakstep::retry::{Budget, Retry, Schedule};
+    let (budget, before) = (Budget::default(), ALLOCATIONS.get());
+    let retry = Retry::new(Schedule::new(FOREVER, FOREVER).deadline(FOREVER)).budget(&budget);
+    assert_eq!(retry.run(|| Ok::<_, ()>(1), |()| true), Ok(1));
+    let run = std::pin::pin!(retry.run_tokio(|| async { Ok::<_, ()>(2) }, |()| true));
+    assert_eq!(
+        run.poll(&mut std::task::Context::from_waker(std::task::Waker::noop())),
+        Ok(2).into()
+    );
+    assert_eq!(ALLOCATIONS.get(), before);
+}

@@ -40,7 +40,7 @@ fn in_own_process(cpu: Option<usize>, body: impl FnOnce()) {
     if std::env::var_os("BREAKSTEP_TEST_CHILD").is_some() {
         return body();
     }
-    cpu.map(pin_to);
+    cpu.into_iter().for_each(pin_to);
     let child = std::process::Command::new(std::env::current_exe().unwrap())
         .args(["--exact", thread::current().name().unwrap(), "--test-threads=2"])
         .env("BREAKSTEP_TEST_CHILD", "1")
@@ -88,7 +88,9 @@ fn busy_neighbours_stop_nobody<P: Policy>() {
             count_together(&Mutex::<_, P>::new(0), 4, 200);
             is_over.store(true, SeqCst);
         }
-        while !is_over.load(SeqCst) {}
+        while !is_over.load(SeqCst) {
+            std::hint::spin_loop();
+        }
     });
 }
 
@@ -225,5 +227,24 @@ fn a_forked_child_does_not_inherit_its_parents_waiters<P: Policy>() {
             }
         });
         assert_eq!(mutex.into_inner(), 4);
+    });
+}
+
+#[test]
+fn a_forked_child_draws_other_delays_than_its_parent() {
+    use std::io::{Read, Write};
+    in_own_process(None, || {
+        let mut schedule = breakstep::retry::Schedule::new(FOREVER, FOREVER);
+        schedule.next();
+        let (mut reader, mut writer) = std::io::pipe().unwrap();
+        // SAFETY: the child only draws a delay and writes to a pipe.
+        let child = unsafe { libc::fork() };
+        let (ours, mut theirs) = (schedule.next().unwrap().as_nanos().to_le_bytes(), [0; 16]);
+        if child == 0 {
+            // SAFETY: this ends the child without running the parent's destructors.
+            unsafe { libc::_exit(writer.write_all(&ours).is_err().into()) };
+        }
+        reader.read_exact(&mut theirs).unwrap();
+        assert_ne!(ours, theirs);
     });
 }

@@ -23,11 +23,19 @@ macro_rules! shipped {
 shipped! {
     backoff = "../../src/backoff.rs";
     cas = "../../src/cas/mod.rs";
+    clock = "../../src/clock.rs";
+    combine = "../../src/combine.rs";
     condvar = "../../src/condvar.rs";
     jitter = "../../src/jitter.rs";
     mutex = "../../src/mutex/mod.rs";
+    ordered = "../../src/ordered/mod.rs";
+    pace = "../../src/pace/mod.rs";
+    retry = "../../src/retry/mod.rs";
+    setting = "../../src/setting.rs";
+    shard = "../../src/shard.rs";
     ticket = "../../src/ticket/mod.rs";
     tuned = "../../src/tuned.rs";
 }
 
 use backoff::Backoff;
+use setting::InvalidSetting;

@@ -140,12 +140,11 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     pub(crate) fn lock_contended(&self, deadline: Option<Instant>) -> bool {
-        if has_passed(deadline) {
-            return false;
-        }
-        if self.race(deadline) {
-            return true;
-        }
+        !has_passed(deadline) && (self.race(deadline) || self.lock_in_line(deadline))
+    }
+
+    /// Draws a ticket and waits. Returns `false` only once `deadline` is past.
+    pub(crate) fn lock_in_line(&self, deadline: Option<Instant>) -> bool {
         let ticket = Ticket::new(Waiter::new());
         // SAFETY: the ticket is new, and stays here until `leave` has removed it.
         // Nothing in between can panic.

@@ -55,6 +55,7 @@ const FIFO_HEAD_YIELDS: u32 = 32;
 
 impl<P: Policy> Lock<P> {
     /// Races for the lock, without a ticket, for as long as that looks cheap.
+    #[cold]
     pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
         let (mut spin, mut yields, futile) = if Self::IS_FIFO {
             (Spin::up_to(FIFO_SPIN_NANOS), sys::YIELDS_PER_SLEEP, QUEUED)

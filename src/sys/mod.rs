@@ -18,6 +18,8 @@ pub(crate) use core::sync::atomic;
 #[cfg(feature = "std")]
 pub(crate) use cell::UnsafeCell;
 pub(crate) use pause::pause;
+#[cfg(any(feature = "retry", feature = "pace"))]
+pub(crate) use random::entropy;
 pub(crate) use random::random;
 #[cfg(feature = "std")]
 pub(crate) use table::address_table;
@@ -71,4 +73,11 @@ pub(crate) fn now() -> std::time::Instant {
 #[inline(always)]
 pub(crate) fn light_fence() {
     atomic::compiler_fence(atomic::Ordering::SeqCst);
+}
+
+/// A number from 1 up, larger than any returned before.
+#[cfg(feature = "ordered")]
+pub(crate) fn next_sequence_number() -> u64 {
+    static NEXT: atomic::AtomicU64 = atomic::AtomicU64::new(1);
+    NEXT.fetch_add(1, atomic::Ordering::Relaxed)
 }

@@ -1,4 +1,4 @@
-//! Random bits for spin-scale jitter. They need only differ between threads.
+//! Random bits for jitter. At spin scale they need only differ between threads.
 //!
 //! fastrand's own thread-local generator may allocate when first used, which a
 //! lock inside an allocator cannot afford.
@@ -32,4 +32,12 @@ pub(crate) fn random() -> u64 {
     CALLS.store(call.wrapping_add(1), Relaxed);
     let stack = (&raw const call).addr() as u64;
     Rng::with_seed(stack ^ (u64::from(call) << 32)).u64(..)
+}
+
+/// 64 random bits for sleep-scale jitter, which must also differ between processes.
+/// A forked child inherits `RandomState`'s keys, so its id and the time are mixed in.
+#[cfg(any(feature = "retry", feature = "pace"))]
+pub(crate) fn entropy() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(cfg!(unix).then(|| (std::process::id(), super::now())))
 }

@@ -192,22 +192,43 @@ impl<T, S> Line<'_, T, S> {
     /// `ticket` is in no line, and stays alive and in place until it is removed.
     pub(crate) unsafe fn push(&mut self, ticket: NonNull<Ticket<T>>) -> bool {
         // SAFETY: the caller's promise.
-        let new = unsafe { ticket.as_ref() };
-        new.key.set(self.key);
+        unsafe { self.insert(ticket, |_| false) }
+    }
+
+    /// Like [`push`](Self::push), but moves it up past the tickets that it `precedes`.
+    ///
+    /// # Safety
+    ///
+    /// As for `push`.
+    pub(crate) unsafe fn insert(
+        &mut self,
+        ticket: NonNull<Ticket<T>>,
+        precedes: impl Fn(&T) -> bool,
+    ) -> bool {
         let link = self.link_to_head();
-        let is_head = link.get().is_none();
-        if is_head {
-            new.next_line.set(None);
-            new.ahead.set(ticket);
-            link.set(Some(ticket));
-        }
-        let head = link.get().unwrap_or(ticket);
-        // SAFETY: all of these are in the line (invariant 2).
+        // SAFETY: the caller's promise, and invariant 2 for the other tickets.
         unsafe {
-            Self::join(head.as_ref().ahead.get(), ticket);
-            Self::join(ticket, head);
+            let new = ticket.as_ref();
+            new.key.set(self.key);
+            let Some(head) = link.get() else {
+                new.next_line.set(None);
+                link.set(Some(ticket));
+                Self::join(ticket, ticket);
+                return true;
+            };
+            let is_head = precedes(&head.as_ref().data);
+            let mut ahead = head.as_ref().ahead.get();
+            while !is_head && precedes(&ahead.as_ref().data) {
+                ahead = ahead.as_ref().ahead.get();
+            }
+            Self::join(ticket, ahead.as_ref().behind.get());
+            Self::join(ahead, ticket);
+            if is_head {
+                new.next_line.set(head.as_ref().next_line.get());
+                link.set(Some(ticket));
+            }
+            is_head
         }
-        is_head
     }
 
     /// Takes `ticket` out, and returns whether it was the head.

@@ -58,8 +58,17 @@ pub fn eventually(mut condition: impl FnMut() -> bool) {
 /// How many tickets the mutex has, according to its `Debug` output.
 pub fn queued<T, P: Policy>(mutex: &Mutex<T, P>) -> usize {
     // SAFETY: this only formats it.
-    let debug = format!("{:?}", unsafe { mutex.raw() });
-    debug.replace(|c: char| !c.is_ascii_digit(), "").parse().expect("it shows one number")
+    only_number(&format!("{:?}", unsafe { mutex.raw() }))
+}
+
+pub fn only_number(text: &str) -> usize {
+    text.replace(|c: char| !c.is_ascii_digit(), "").parse().expect("it shows one number")
+}
+
+/// Property tests try the same cases on every run.
+pub fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }
 
 /// Starts `wait` on a thread, and returns once that has drawn a ticket.

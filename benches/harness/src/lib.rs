@@ -6,11 +6,13 @@
 //! [`bench`] gives the same cells to criterion.
 
 mod compare;
+mod plot;
 mod report;
 mod run;
 mod work;
 
 pub use compare::{Cell, Contender, Method, Role, bench, compare};
-pub use report::{Row, table, write_csv};
+pub use plot::{Plot, Scale};
+pub use report::{Row, markdown, table, write_csv};
 pub use run::{Plan, Probe, Sample, is_winding_down, run, run_until};
 pub use work::Work;

@@ -114,12 +114,23 @@ pub fn table(rows: &[Row]) -> String {
     ];
     columns.retain(|(_, show)| rows.iter().any(|row| show(row).is_some()));
 
+    let titles = Vec::from_iter(columns.iter().map(|&(title, _)| title));
+    let texts = |row| columns.iter().map(|(_, show)| show(row).unwrap_or_default()).collect();
+    markdown(&titles, rows.iter().map(texts), 3)
+}
+
+/// A Markdown table, whose columns after the first `labels` hold figures.
+pub fn markdown(
+    titles: &[impl ToString],
+    rows: impl IntoIterator<Item = Vec<String>>,
+    labels: usize,
+) -> String {
     let mut table = Table::new();
-    table.load_style(presets::ASCII_MARKDOWN).set_header(columns.iter().map(|(title, _)| title));
-    for row in rows {
-        table.add_row(columns.iter().map(|(_, show)| show(row).unwrap_or_default()));
-    }
-    for figures in table.column_iter_mut().skip(3) {
+    table
+        .load_style(presets::ASCII_MARKDOWN)
+        .set_header(titles.iter().map(ToString::to_string))
+        .add_rows(rows);
+    for figures in table.column_iter_mut().skip(labels) {
         figures.set_cell_alignment(CellAlignment::Right);
     }
     table.to_string()

@@ -1,11 +1,13 @@
 //! What must hold in every execution. `docs/guarantees.md` maps claims to models.
 
+mod around;
 mod cas;
 mod condvar;
 mod controls;
 mod crowds;
 mod mutex;
 mod progress;
+mod sleep_scale;
 mod ticket;
 
 use std::time::Duration;

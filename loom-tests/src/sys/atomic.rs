@@ -218,3 +218,9 @@ impl<T> Bits for *mut T {
         std::ptr::with_exposed_provenance_mut(bits as usize)
     }
 }
+
+impl<T> AtomicPtr<T> {
+    pub(crate) fn fetch_byte_add(&self, bytes: usize, order: Ordering) -> *mut T {
+        self.fetch_add(std::ptr::without_provenance_mut(bytes), order)
+    }
+}

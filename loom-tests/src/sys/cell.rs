@@ -15,6 +15,10 @@ impl<T> UnsafeCell<T> {
         Self { value: std::cell::UnsafeCell::new(value), accesses: OnceCell::new() }
     }
 
+    pub(crate) fn into_inner(self) -> T {
+        self.value.into_inner()
+    }
+
     fn accesses(&self) -> Option<&loom::cell::UnsafeCell<()>> {
         world::is_loom().then(|| self.accesses.get_or_init(Default::default))
     }

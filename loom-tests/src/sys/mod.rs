@@ -116,3 +116,10 @@ macro_rules! local {
     };
 }
 pub(crate) use local as thread_local;
+
+pub(crate) use random as entropy;
+
+pub(crate) fn next_sequence_number() -> u64 {
+    world::global((1, None), || atomic::AtomicU64::new(0)).fetch_add(1, atomic::Ordering::Relaxed)
+        + 1
+}

@@ -1,0 +1,222 @@
+//! `ordered`, `combine` and `shard`.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::Count;
+use crate::checker::Model;
+use crate::checker::world::{current, reach, reach_if, settle};
+use crate::combine::Combiner;
+use crate::ordered::{self, Rule, WaitDie, WoundWait};
+use crate::shard::{Counter, Sharded};
+
+/// Adds one to each lock in `order`. Returns how often it restarted.
+fn transact<R: Rule>(
+    locks: &[ordered::Mutex<Count, R>],
+    order: &[usize],
+    patience: u32,
+    bound: u32,
+) -> u32 {
+    let mut tries = 0;
+    let result = ordered::run_with_patience(patience, |transaction| {
+        assert!(tries <= bound, "livelock: more than {bound} restarts");
+        tries += 1;
+        let locked: Vec<_> =
+            order.iter().map(|&index| transaction.lock(&locks[index])).collect::<Result<_, _>>()?;
+        locked.iter().for_each(|count| count.add());
+        Ok(())
+    });
+    assert_eq!(result, Ok(()));
+    tries - 1
+}
+
+/// Each thread takes its locks in its own order, and restarts `bound` times at most.
+fn conflict<R: Rule + 'static>(
+    model: Model,
+    rule: fn() -> R,
+    orders: &'static [&[usize]],
+    patience: u32,
+    bound: u32,
+) {
+    model.check(
+        move || RefCell::new([(); 3].map(|()| ordered::Mutex::with_rule(Count::default(), rule()))),
+        move |locks, thread| {
+            let restarts = transact(&*locks.borrow(), orders[thread], patience, bound);
+            reach_if(restarts > 0, "restarted");
+            reach_if(restarts == bound, "the bound");
+        },
+        |locks| {
+            for (index, lock) in locks.borrow_mut().iter_mut().enumerate() {
+                assert_eq!(
+                    lock.get_mut().get() as usize,
+                    orders.iter().filter(|order| order.contains(&index)).count()
+                );
+            }
+        },
+    );
+}
+
+#[test]
+fn opposite_orders_neither_deadlock_nor_livelock() {
+    let model = Model::threads(2).preemptions(3).must_reach(&["sleep", "the bound"]);
+    const OPPOSITE: &[&[usize]] = &[&[0, 1], &[1, 0]];
+    conflict(model, || WoundWait, OPPOSITE, 0, 1);
+    conflict(model, || WaitDie, OPPOSITE, 0, 1);
+    conflict(model.spinning(1).must_reach(&["restarted"]), || WoundWait, OPPOSITE, 1, 3);
+}
+
+#[test]
+fn three_transactions_neither_deadlock_nor_livelock() {
+    let model = Model::threads(3).preemptions(2).must_reach(&["sleep", "restarted"]);
+    let cycle: &[&[usize]] = &[&[0, 1], &[1, 2], &[2, 0]];
+    let crowded: &[&[usize]] = &[&[0, 1], &[1, 0], &[1, 0]];
+    for orders in [cycle, crowded] {
+        conflict(model, || WoundWait, orders, 0, 4);
+        conflict(model, || WaitDie, orders, 0, 4);
+    }
+}
+
+#[test]
+fn a_crowd_of_transactions_finishes() {
+    fn crowd<R: Rule + 'static>(rule: fn() -> R) {
+        Model::threads(10).faults(4).must_reach(&["restarted"]).sample(
+            move || [(); 4].map(|()| ordered::Mutex::with_rule(Count::default(), rule())),
+            |locks, thread| {
+                let order = [0, 1, 2].map(|step| (thread / 2 + step * (1 + 2 * (thread % 2))) % 4);
+                reach_if(transact(locks, &order, thread as u32 % 2, 100) > 0, "restarted");
+            },
+            |locks| {
+                let total = ordered::run(|transaction| {
+                    locks.iter().map(|lock| Ok(transaction.lock(lock)?.get())).sum()
+                });
+                assert_eq!(total, Ok(30));
+            },
+        );
+    }
+    crowd(|| WoundWait);
+    crowd(|| WaitDie);
+}
+
+#[test]
+fn a_waiter_that_has_lost_once_is_handed_the_lock() {
+    Model::threads(2).preemptions(3).must_reach(&["the bound"]).check(
+        || ordered::Mutex::new(Count::default()),
+        |lock, thread| {
+            if thread == 0 {
+                settle();
+                transact(std::slice::from_ref(lock), &[0], 0, 0);
+                return;
+            }
+            // The rival holds on each time until the victim has looked and slept.
+            let is_served = || {
+                ordered::run(|transaction| {
+                    transaction.lock(lock).inspect(|_| settle()).map(|count| count.get() > 0)
+                })
+            };
+            let holds = (0..4).take_while(|_| is_served() == Ok(false)).count();
+            assert!(holds <= 2, "starved: the rival held the lock {holds} times");
+            reach_if(holds == 2, "the bound");
+        },
+        |_| (),
+    );
+}
+
+/// Thread 0 holds the data while it can, and the others go straight to the line.
+fn combine(model: Model, threads: u32) {
+    model.check(
+        Combiner::<Count>::default,
+        move |combiner, thread| {
+            let mut note = Count::default();
+            note.add();
+            let (note_ref, runner) = (&mut note, &AtomicUsize::new(thread));
+            let action = move |count: &mut Count| {
+                count.add();
+                note_ref.add();
+                runner.store(current().unwrap(), Relaxed);
+                thread
+            };
+            assert_eq!(
+                if thread == 0 { combiner.apply(action) } else { combiner.delegate(action) },
+                thread
+            );
+            assert_eq!(note.get(), 2);
+            reach_if(runner.load(Relaxed) != thread, "served by another");
+        },
+        move |combiner| assert_eq!(combiner.apply(|count| count.get()), threads),
+    );
+}
+
+#[test]
+fn each_closure_runs_once_and_its_caller_sees_it() {
+    let paths = &["served by another", "sleep"];
+    combine(Model::threads(3).preemptions(2).without_alarms().must_reach(paths), 3);
+    combine(Model::threads(2).preemptions(3).faults(1).must_reach(&["sleep"]), 2);
+}
+
+#[test]
+fn batches_are_bounded_and_in_order() {
+    // A batch is two closures here.
+    Model::threads(4).preemptions(1).without_alarms().check(
+        || Combiner::new(Vec::new()),
+        |log, thread| {
+            if thread == 3 {
+                return log.apply(|_| settle());
+            }
+            settle();
+            log.apply(|log| log.push((thread, current().unwrap())));
+        },
+        |log| assert_eq!(log.apply(std::mem::take), [(0, 0), (1, 0), (2, 2)]),
+    );
+}
+
+#[test]
+fn a_rival_that_never_queues_cannot_starve_a_closure() {
+    Model::threads(2).preemptions(2).must_reach(&["overtaken"]).check(
+        || Combiner::new(false),
+        |is_served, thread| {
+            if thread == 0 {
+                settle();
+                return is_served.apply(|is_served| *is_served = true);
+            }
+            is_served.apply(|_| settle());
+            // Sections of 150 µs: the mutex's turn of 500 µs is seen to be over by the fifth.
+            let section = |is_served: &mut bool| {
+                crate::sys::pause(150_000);
+                *is_served
+            };
+            let overtakes = (0..8).take_while(|_| !is_served.apply(section)).count();
+            assert!(overtakes <= 4, "starved: overtaken {overtakes} times");
+            reach_if(overtakes == 4, "overtaken");
+        },
+        |_| (),
+    );
+}
+
+#[test]
+fn a_counter_loses_nothing_when_threads_move() {
+    Model::threads(2).check(
+        || Counter::with_shards(2),
+        |counter, _| {
+            counter.add(64);
+            counter.add(1);
+            assert!((65..=130).contains(&counter.sum()), "a sum missed a finished update");
+        },
+        |counter| assert_eq!(counter.sum(), 130),
+    );
+}
+
+#[test]
+fn a_sharded_value_excludes_and_moves_a_thread_that_collides() {
+    Model::threads(3).preemptions(2).must_reach(&["moved", "sleep"]).check(
+        || Sharded::with_shards(2, Count::default),
+        |counts, _| counts.with(|count| count.add()),
+        |counts| {
+            let mut each = Vec::new();
+            counts.for_each(|count| each.push(count.get()));
+            assert_eq!(each.iter().sum::<u32>(), 3);
+            if each[1] > 0 {
+                reach("moved");
+            }
+        },
+    );
+}

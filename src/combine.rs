@@ -1,0 +1,167 @@
+//! Flat combining: batch the work behind one owner.
+//!
+//! A caller that cannot get the lock cheaply leaves its closure in a line and
+//! sleeps. Only the head of that line waits for the lock. When it has it, it runs
+//! a batch of closures from the front, its own first, and then wakes their callers
+//! and the new head. So one hand-over of the lock serves a whole batch.
+
+use core::fmt;
+use core::panic::AssertUnwindSafe;
+use core::ptr::NonNull;
+use std::panic::{catch_unwind, resume_unwind};
+
+use crate::mutex::{Adaptive, Lock};
+use crate::sys::{self, UnsafeCell};
+use crate::ticket::{Latched, Queues, Spin, Ticket};
+
+/// The most closures that one thread runs at a time: its own, and those of as
+/// many callers as can usefully be woken together.
+const BATCH: usize = sys::CONCURRENT_WAKES + 1;
+
+/// Data that threads change by handing over closures, which whichever thread owns
+/// the data runs in a batch.
+///
+/// It is starvation-free: waiting closures run in order of arrival, and each batch
+/// waits for the lock as a [`Mutex`](crate::Mutex) would. No thread runs more than
+/// eight besides its own, waiters sleep, and on Linux nothing allocates.
+///
+/// ```
+/// use breakstep::combine::Combiner;
+/// use std::collections::BinaryHeap;
+///
+/// let jobs = Combiner::new(BinaryHeap::new());
+/// std::thread::scope(|scope| {
+///     for priority in 0..4 {
+///         let jobs = &jobs;
+///         scope.spawn(move || jobs.apply(|heap| heap.push(priority)));
+///     }
+/// });
+/// assert_eq!(jobs.apply(BinaryHeap::pop), Some(3));
+/// ```
+pub struct Combiner<T> {
+    lock: Lock<Adaptive>,
+    data: UnsafeCell<T>,
+    requests: Queues<Request>,
+}
+
+// SAFETY: the lock lends the data to one thread at a time.
+unsafe impl<T: Send> Sync for Combiner<T> {}
+
+struct Request {
+    /// Points to a [`Closure`] on its caller's stack.
+    closure: NonNull<()>,
+    /// Written before the signal is raised. If unset, the signal means "you are head".
+    is_done: Latched<bool>,
+}
+
+// SAFETY: `apply` demands a closure that is `Send`, and one thread calls it.
+unsafe impl Sync for Request {}
+
+type Closure<'a, T> = &'a mut (dyn FnMut(&mut T) + Send);
+
+impl<T> Combiner<T> {
+    /// Wraps `data`.
+    pub const fn new(data: T) -> Self {
+        Self { lock: Lock::new(), data: UnsafeCell::new(data), requests: Queues::new() }
+    }
+
+    /// Has `action` run on the data, and returns its result.
+    ///
+    /// It may run on another thread, so it should not use thread-locals. It must not
+    /// call this combiner, which would deadlock. If it panics, the panic comes out
+    /// of this call, the data stays as it was left, and the other callers go on.
+    #[inline]
+    pub fn apply<R: Send>(&self, action: impl FnOnce(&mut T) -> R + Send) -> R {
+        if !(self.lock.try_lock() || self.lock.race(None)) {
+            return self.delegate(action);
+        }
+        struct Unlock<'a>(&'a Lock<Adaptive>);
+        impl Drop for Unlock<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                // SAFETY: it was locked just above.
+                unsafe { self.0.unlock() };
+            }
+        }
+        let _unlock = Unlock(&self.lock);
+        // SAFETY: we hold the lock.
+        self.data.with_mut(|data| action(unsafe { &mut *data }))
+    }
+
+    #[cold]
+    pub(crate) fn delegate<R: Send>(&self, action: impl FnOnce(&mut T) -> R + Send) -> R {
+        let (mut action, mut outcome) = (Some(action), None);
+        self.submit(&mut |data| {
+            outcome = action.take().map(|action| catch_unwind(AssertUnwindSafe(|| action(data))));
+        });
+        outcome.expect("a request is served once").unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    /// Returns once `closure`, which must not unwind, has run.
+    fn submit(&self, mut closure: Closure<'_, T>) {
+        let ticket = Ticket::new(Request {
+            closure: NonNull::from(&mut closure).cast(),
+            is_done: Latched::new(false),
+        });
+        // SAFETY: it is new, and we stay until a head has taken it out and run it.
+        if !unsafe { self.requests.open(0).push(NonNull::from(&ticket)) } {
+            ticket.signal.wait(Spin::NONE, None);
+        }
+        if !ticket.data.is_done.get() {
+            self.serve_batch();
+        }
+    }
+
+    /// The caller is the head, and so the only thread that takes requests out.
+    fn serve_batch(&self) {
+        if !self.lock.try_lock() {
+            self.lock.lock_in_line(None);
+        }
+        let mut line = self.requests.open(0);
+        let batch: [_; BATCH] = core::array::from_fn(|_| line.pop());
+        let next_head = line.head().map(NonNull::from);
+        drop(line);
+
+        // SAFETY: we hold the lock. Each caller waits until its ticket is woken,
+        // and the next head's ticket stays in line until that head runs.
+        unsafe {
+            for ticket in batch.iter().flatten() {
+                let request = &ticket.as_ref().data;
+                self.data
+                    .with_mut(|data| request.closure.cast::<Closure<'_, T>>().as_mut()(&mut *data));
+                request.is_done.set(true);
+            }
+            self.lock.unlock();
+            batch
+                .into_iter()
+                .skip(1)
+                .chain([next_head])
+                .flatten()
+                .for_each(|ticket| Ticket::wake(ticket));
+        }
+    }
+
+    /// The data, which nobody else can be using.
+    pub fn get_mut(&mut self) -> &mut T {
+        // SAFETY: `&mut self` is exclusive.
+        self.data.with_mut(|data| unsafe { &mut *data })
+    }
+
+    /// Unwraps the data.
+    pub fn into_inner(self) -> T {
+        self.data.into_inner()
+    }
+}
+
+impl<T: Default> Default for Combiner<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<T> fmt::Debug for Combiner<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let waiting = self.requests.open(0).tickets().count();
+        f.debug_struct("Combiner").field("waiting", &waiting).finish_non_exhaustive()
+    }
+}

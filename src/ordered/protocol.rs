@@ -1,0 +1,190 @@
+//! A lock whose waiters stand in order of age, and whose owner can be asked to go.
+//!
+//! `word` points to the owner's ticket, with two flags in its low bits. A free lock
+//! may be taken by anyone. Only the head of the line, its oldest waiter, judges the
+//! owner, and the others wait for someone older than themselves.
+//!
+//! Invariants:
+//!
+//! 1. `WATCHED` is set under the latch, and makes the owner take the latch to
+//!    release. So under the latch, a watched owner's ticket is alive.
+//! 2. A head sleeps only on a watched lock, and is woken by every release that it
+//!    watched and whenever it becomes head. So every new owner is judged.
+//! 3. A head that was woken and still finds an owner sets `OWED`. The next release
+//!    then makes the head the owner, and it cannot be overtaken for ever.
+//! 4. Wound-wait: the head wounds a younger owner, and a wounded transaction gives
+//!    up instead of sleeping. So no cycle of waits lasts.
+//! 5. Wait-die: a transaction that holds locks sleeps only as head, and only for a
+//!    younger owner. An older arrival wakes it, to find that it is head no more.
+
+use core::ptr::{self, NonNull};
+
+use crate::sys;
+use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use crate::ticket::{Line, Queues, Spin, Ticket};
+
+const WATCHED: usize = 1;
+const OWED: usize = 2;
+/// A running owner is usually done within this.
+const SPIN_NANOS: u64 = 5_000;
+
+/// What others need to know about a transaction.
+pub(super) struct Contender {
+    /// Smaller is older. Zero until its first conflict, so that transactions which
+    /// never meet do not share a counter.
+    birth: AtomicU64,
+    pub(super) is_wounded: AtomicBool,
+}
+
+pub(super) type Me = Ticket<Contender>;
+
+impl Contender {
+    pub(super) const fn new() -> Self {
+        Self { birth: AtomicU64::new(0), is_wounded: AtomicBool::new(false) }
+    }
+
+    /// Whichever thread asks first assigns it, and it never changes.
+    fn birth(&self) -> u64 {
+        match self.birth.load(Relaxed) {
+            0 => {
+                let birth = sys::next_sequence_number();
+                self.birth.compare_exchange(0, birth, Relaxed, Relaxed).err().unwrap_or(birth)
+            }
+            birth => birth,
+        }
+    }
+}
+
+/// How a waiter behaves.
+#[derive(Clone, Copy)]
+pub(super) struct Stance {
+    /// Wound-wait if set, and otherwise wait-die.
+    pub(super) wounds: bool,
+    pub(super) holds_locks: bool,
+}
+
+pub(super) struct Lock {
+    word: AtomicPtr<Me>,
+    waiters: Queues<Contender>,
+}
+
+fn word_of(owner: &Me, flags: usize) -> *mut Me {
+    ptr::from_ref(owner).cast_mut().map_addr(|address| address | flags)
+}
+
+fn owner_in(word: *mut Me) -> *mut Me {
+    word.map_addr(|address| address & !(WATCHED | OWED))
+}
+
+impl Lock {
+    pub(super) const fn new() -> Self {
+        Self { word: AtomicPtr::new(ptr::null_mut()), waiters: Queues::new() }
+    }
+
+    #[inline]
+    pub(super) fn try_acquire(&self, me: &Me) -> bool {
+        // Acquire pairs with the Release of `release`. Release publishes our ticket.
+        self.word.compare_exchange(ptr::null_mut(), word_of(me, 0), AcqRel, Relaxed).is_ok()
+    }
+
+    pub(super) fn is_free(&self) -> bool {
+        self.word.load(Relaxed).is_null()
+    }
+
+    pub(super) fn is_owned_by(&self, me: &Me) -> bool {
+        ptr::eq(owner_in(self.word.load(Relaxed)), me)
+    }
+
+    /// Waits in line. Returns `false` if the rule says to restart instead.
+    ///
+    /// # Safety
+    ///
+    /// `me` is in no line, and outlives its ownership of any lock.
+    #[cold]
+    pub(super) unsafe fn acquire_in_line(&self, me: &Me, stance: Stance) -> bool {
+        let birth = me.data.birth();
+        let mut line = self.waiters.open(0);
+        let displaced = line.head().filter(|head| birth < head.data.birth());
+        if let Some(head) = displaced.filter(|_| !stance.wounds) {
+            line.wake(head); // Invariant 5.
+        }
+        // SAFETY: it is removed below, and nothing in between can panic.
+        unsafe { line.insert(NonNull::from(me), |other| birth < other.birth()) };
+
+        let mut flags = WATCHED;
+        let is_owner = loop {
+            let is_head = line.is_head(me);
+            let may_wait = match is_head.then(|| self.take_or_watch(&line, me, flags)) {
+                Some(None) => break true,
+                Some(Some(owner)) if birth < owner.data.birth() => {
+                    if stance.wounds && !owner.data.is_wounded.swap(true, Relaxed) {
+                        line.wake(owner);
+                    }
+                    true
+                }
+                // A release may have made us the owner before an older waiter came.
+                None if self.is_owned_by(me) => break true,
+                _ => stance.wounds,
+            };
+            if stance.holds_locks && (!may_wait || me.data.is_wounded.load(Relaxed)) {
+                break false;
+            }
+            drop(line);
+            // The signal orders a wound before our next look.
+            me.signal.wait(Spin::up_to(if is_head { SPIN_NANOS } else { 0 }), None);
+            line = self.waiters.open(0);
+            flags |= if is_head { OWED } else { 0 };
+        };
+
+        // SAFETY: it was inserted above.
+        let was_head = unsafe { line.remove(me) };
+        match line.head() {
+            // A next head that has not judged us is younger, and has no need to.
+            Some(_) if is_owner => _ = self.take_or_watch(&line, me, WATCHED),
+            Some(next) if was_head => line.wake(next),
+            _ => {}
+        }
+        is_owner
+    }
+
+    /// Takes the lock, or else sets `flags` and returns its owner.
+    fn take_or_watch<'a>(
+        &self,
+        _latch: &'a Line<'_, Contender>,
+        me: &Me,
+        flags: usize,
+    ) -> Option<&'a Me> {
+        // A CAS could lose to running threads for ever. Flags change only under
+        // the latch, so we know which to add.
+        let word = self.word.fetch_byte_add(flags & !self.word.load(Relaxed).addr(), Acquire);
+        let owner = owner_in(word);
+        if owner.is_null() {
+            // Our flags keep everyone else from taking it.
+            self.word.swap(word_of(me, 0), Release);
+        }
+        // SAFETY: invariant 1.
+        unsafe { owner.as_ref() }.filter(|&owner| !ptr::eq(owner, me))
+    }
+
+    /// # Safety
+    ///
+    /// `me` owns the lock.
+    #[inline]
+    pub(super) unsafe fn release(&self, me: &Me) {
+        if self.word.compare_exchange(word_of(me, 0), ptr::null_mut(), Release, Relaxed).is_err() {
+            self.release_watched();
+        }
+    }
+
+    #[cold]
+    fn release_watched(&self) {
+        let line = self.waiters.open(0);
+        let is_owed = self.word.load(Relaxed).addr() & OWED != 0;
+        let heir = line.head().filter(|_| is_owed);
+        self.word.swap(heir.map_or(ptr::null_mut(), |heir| word_of(heir, WATCHED)), Release);
+        if let Some(head) = line.head() {
+            line.wake(head);
+        }
+    }
+}
