@@ -41,7 +41,8 @@ impl Program for JobQueue {
         let (jobs, work) = (&K::new(Jobs::default()), Work::new(self.job));
         let condvars @ [has_room, has_jobs] = &Default::default();
         let operation = |produces: bool, probe: &mut Probe| {
-            let (awaited, notified) = if produces { (has_room, has_jobs) } else { (has_jobs, has_room) };
+            let (awaited, notified) =
+                if produces { (has_room, has_jobs) } else { (has_jobs, has_room) };
             let blocked_at = if produces { self.capacity } else { 0 };
             let mut jobs = probe.wait(|| K::lock(jobs));
             while jobs.queue.len() == blocked_at {

@@ -22,7 +22,12 @@ mod on_crossbeam {
 }
 
 /// Each thread puts an item in, works, takes one out, and works.
-fn exchange(plan: Plan, outside: Duration, put: impl Fn() + Sync, take: impl Fn() -> Option<u64> + Sync) -> Sample {
+fn exchange(
+    plan: Plan,
+    outside: Duration,
+    put: impl Fn() + Sync,
+    take: impl Fn() -> Option<u64> + Sync,
+) -> Sample {
     let outside = Work::new(outside);
     let sample = harness::run(plan, |_| {
         |probe: &mut Probe| {
@@ -77,7 +82,11 @@ pub fn cow_map(threads: usize) -> Cell {
                     probe.work(work);
                     *map.entry(()).or_default() += 1;
                 };
-                if has_arbiter { map.write(edit) } else { breakstep::cas::retry(|| map.try_write(&mut edit)) }
+                if has_arbiter {
+                    map.write(edit)
+                } else {
+                    breakstep::cas::retry(|| map.try_write(&mut edit))
+                }
                 if thread == 0 {
                     probe.attempts(attempts);
                 }

@@ -68,7 +68,7 @@ sys::thread_local! {
 /// as many losses for its next ticket, so a closure that never succeeds costs the
 /// others next to nothing. Calls made from a head's closure only race.
 pub struct Arbiter {
-    /// Every access is `SeqCst`, so an attempt that begins during a tenure sees it.
+    /// Set and read with `SeqCst`, so an attempt that begins during a tenure sees it.
     tenure: AtomicU32,
     tenures_begun: AtomicU32,
     patience: u32,
@@ -189,7 +189,7 @@ impl Arbiter {
 
     /// Returns whether it had not already ended.
     fn end(&self, tenure: u32) -> bool {
-        self.tenure.compare_exchange(tenure, NO_TENURE, SeqCst, SeqCst).is_ok()
+        self.tenure.compare_exchange(tenure, NO_TENURE, Relaxed, Relaxed).is_ok()
     }
 }
 
@@ -211,7 +211,7 @@ impl<'a> Tenure<'a> {
     }
 
     fn lasts(&self) -> bool {
-        self.arbiter.tenure.load(SeqCst) == self.number
+        self.arbiter.tenure.load(Relaxed) == self.number
     }
 }
 

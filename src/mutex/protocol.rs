@@ -79,9 +79,10 @@ const OVERTAKES_PER_CLOCK_READ: u16 = 512;
 #[repr(align(4))]
 pub(crate) struct Lock<P> {
     pub(super) state: AtomicU8,
-    /// Written under the latch, or by the head. Writes are `SeqCst`, as is the
-    /// first load of an unlock, so an unlock that begins after a ticket was drawn
-    /// counts against it: an unlock that only stores has no other reason to see it.
+    /// Written under the latch, or by the head. The store that announces a ticket
+    /// is `SeqCst`, as is the first load of an unlock, so an unlock that begins
+    /// later counts against it: one that only stores has no other reason to see it.
+    /// The flags publish no data, so every other write is `Relaxed`.
     pub(super) flags: AtomicU8,
     /// Unlocks so far this turn. The holder counts them.
     pub(super) overtakes: AtomicU16,
@@ -189,13 +190,13 @@ impl<P: Policy> Lock<P> {
                 return false;
             }
             if has_passed(due_at) {
-                self.flags.fetch_or(DUE, SeqCst);
+                self.flags.fetch_or(DUE, Relaxed);
                 if self.await_hand_over(deadline) {
                     return true;
                 }
             }
 
-            self.flags.fetch_or(ASLEEP | STALLED, SeqCst);
+            self.flags.fetch_or(ASLEEP | STALLED, Relaxed);
             // Either we see the unlock or it sees the flag, but for invariant 6.
             fence(SeqCst);
             if self.try_lock_as_head() {
@@ -223,7 +224,7 @@ impl<P: Policy> Lock<P> {
         }
         let held = held || self.try_lock_as_head(); // Invariant 3.
         match line.head() {
-            None => self.flags.store(0, SeqCst),
+            None => self.flags.store(0, Relaxed),
             Some(next) if held => {
                 self.start_turn(next, QUEUED | ASLEEP | (self.flags.load(Relaxed) & SATURATED));
             }
@@ -269,7 +270,7 @@ impl<P: Policy> Lock<P> {
     fn wake_head(&self) {
         let line = line_of(self);
         if let Some(head) = line.head()
-            && self.flags.fetch_and(!(ASLEEP | STALLED), SeqCst) & ASLEEP != 0
+            && self.flags.fetch_and(!(ASLEEP | STALLED), Relaxed) & ASLEEP != 0
         {
             line.wake(head);
         }
@@ -308,13 +309,13 @@ impl<P: Policy> Lock<P> {
     fn hand_over(&self) {
         let line = line_of(self);
         if let Some(head) = line.head() {
-            self.flags.fetch_and(!(ASLEEP | STALLED), SeqCst);
+            self.flags.fetch_and(!(ASLEEP | STALLED), Relaxed);
             self.state.store(RESERVED, Release);
             line.wake(head);
         } else {
             // The metering is done, or the head timed out or was lost to `fork`. The
             // next to draw a ticket needs the latch, so it will see that the lock is free.
-            self.flags.store(0, SeqCst);
+            self.flags.store(0, Relaxed);
             self.state.store(FREE, Release);
         }
     }

@@ -16,7 +16,7 @@ use super::meter::Meter;
 use super::policy::Policy;
 use super::protocol::{FREE, Lock, METERED, QUEUED, RESERVED, SATURATED, STALLED};
 use super::waiter::{Line, line_of};
-use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
+use crate::sys::atomic::Ordering::Relaxed;
 use crate::ticket::{Spin, has_passed};
 use crate::{Backoff, sys};
 
@@ -105,7 +105,7 @@ impl<P: Policy> Lock<P> {
         let is_metered = self.with_meter(&mut line, |meter| meter.crowd(sys::now())).is_some();
         if !is_metered && line.head().is_none() {
             self.overtakes.store(0, Relaxed);
-            self.flags.store(METERED, SeqCst);
+            self.flags.store(METERED, Relaxed);
         }
         is_metered
     }
@@ -126,7 +126,7 @@ impl<P: Policy> Lock<P> {
         // The head may have no CPU from which to see this for itself.
         let is_saturated = was_faster_alone && line.head().is_some();
         if is_saturated {
-            self.flags.fetch_or(SATURATED, SeqCst);
+            self.flags.fetch_or(SATURATED, Relaxed);
         }
         is_saturated
     }
@@ -161,7 +161,7 @@ impl<P: Policy> Lock<P> {
             }
             let is_busy = gauge.look(state == FREE, self.overtakes.load(Relaxed), sys::now());
             if state == FREE && (!is_busy || gauge.has_time_to_spare()) && self.try_lock_as_head() {
-                self.flags.fetch_and(!SATURATED, SeqCst);
+                self.flags.fetch_and(!SATURATED, Relaxed);
                 if is_busy && crowd.is_some() {
                     self.with_meter(&mut line_of(self), |meter| meter.alone = None);
                 }
@@ -170,7 +170,7 @@ impl<P: Policy> Lock<P> {
             if is_busy {
                 if !is_saturated && (gauge.at >= end || gauge.is_saturated()) {
                     is_saturated = true;
-                    self.flags.fetch_or(SATURATED, SeqCst);
+                    self.flags.fetch_or(SATURATED, Relaxed);
                     self.with_meter(&mut line_of(self), |meter| meter.alone = gauge.period);
                 }
                 if gauge.at >= end {

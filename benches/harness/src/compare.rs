@@ -88,11 +88,12 @@ pub fn compare(cells: &[Cell], method: Method) -> Vec<Row> {
 ///
 /// Runs are bounded in time, not in operations, because some contenders
 /// collapse. Each run's rate is scaled to the count that criterion asked for.
-pub fn bench(criterion: &mut Criterion, cells: &[Cell]) {
+pub fn bench(criterion: &mut Criterion, suite: &str, cells: &[Cell]) {
     const RUN: Duration = Duration::from_millis(50);
     const SAMPLES: u32 = 10;
     for cell in cells {
-        let mut group = criterion.benchmark_group(format!("{}/{}", cell.load, cell.threads));
+        let mut group =
+            criterion.benchmark_group(format!("{suite}/{}/{}", cell.load, cell.threads));
         group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Elements(1));
         group.sample_size(SAMPLES as usize).warm_up_time(Duration::from_nanos(1));
         group.measurement_time(RUN * SAMPLES);

@@ -13,6 +13,6 @@ mod work;
 
 pub use compare::{Cell, Contender, Method, Role, bench, compare};
 pub use plot::{Plot, Scale};
-pub use report::{Row, markdown, table, write_csv};
+pub use report::{Row, markdown, read_csv, table, write_csv};
 pub use run::{Plan, Probe, Sample, is_winding_down, run, run_until};
 pub use work::Work;

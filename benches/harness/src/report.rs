@@ -67,7 +67,7 @@ impl Row {
                     contender: contender.name.clone(),
                     role: contender.role,
                     mops: throughput / 1e6,
-                    ratio: best_peer.map(|best| throughput / best),
+                    ratio: best_peer.filter(|&best| best > 0.0).map(|best| throughput / best),
                     p50_ns: wait(0.5),
                     p99_ns: wait(0.99),
                     p999_ns: wait(0.999),
@@ -91,6 +91,11 @@ pub fn write_csv(rows: &[Row], out: impl io::Write) -> io::Result<()> {
     writer.flush()
 }
 
+/// Reads what [`write_csv`] wrote.
+pub fn read_csv(path: &std::path::Path) -> csv::Result<Vec<Row>> {
+    csv::Reader::from_path(path)?.into_deserialize().collect()
+}
+
 /// Lays the rows out as a Markdown table, without the columns that none fills.
 pub fn table(rows: &[Row]) -> String {
     fn time(nanos: Option<u64>) -> Option<String> {
@@ -108,7 +113,7 @@ pub fn table(rows: &[Row]) -> String {
         ("p99.9", |row| time(row.p999_ns)),
         ("worst wait", |row| time(row.worst_ns)),
         ("Jain", |row| Some(format!("{:.2}", row.jain))),
-        ("CPU s/s", |row| Some(format!("{:.2}", row.cpu))),
+        ("CPU s/s", |row| Some(format!("{:.3}", row.cpu))),
         ("attempts", |row| row.attempts.map(|attempts| format!("{attempts:.2}"))),
         ("worst attempts", |row| row.worst_attempts.map(|attempts| attempts.to_string())),
     ];

@@ -19,9 +19,7 @@ fn count<P: Policy + 'static>(model: Model, rounds: &'static [u32]) {
 
 #[test]
 fn no_wake_up_is_lost_by_logic() {
-    let model = Model::threads(2).without_alarms().must_reach(&["sleep", "late wake-up"]);
-    count::<Tiny>(model, &[1, 1]);
-    let model = model.preemptions(3).faults(1);
+    let model = Model::threads(2).preemptions(3).faults(1).without_alarms().must_reach(&["sleep"]);
     count::<Tiny>(model, &[2, 1]);
     count::<Fifo>(model, &[2, 1]);
     count::<Barging>(model, &[2, 1]);
@@ -29,9 +27,19 @@ fn no_wake_up_is_lost_by_logic() {
 
 #[test]
 fn the_alarm_covers_the_missing_fence() {
-    count::<Tiny>(Model::threads(2).must_reach(&["saved by the alarm"]), &[1, 1]);
     let paths = &["saved by the alarm", "spurious wake-up"];
     count::<Adaptive>(Model::threads(2).preemptions(3).faults(1).must_reach(paths), &[2, 1]);
+}
+
+#[test]
+fn exhaustively_no_wake_up_is_lost_by_logic() {
+    let paths = &["sleep", "late wake-up"];
+    count::<Tiny>(Model::threads(2).without_alarms().must_reach(paths), &[1, 1]);
+}
+
+#[test]
+fn exhaustively_the_alarm_covers_the_missing_fence() {
+    count::<Tiny>(Model::threads(2).must_reach(&["saved by the alarm"]), &[1, 1]);
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn relocking<P: Policy + 'static>(model: Model, waiters: usize, section: Duratio
 }
 
 #[test]
-fn a_sleeping_head_is_overtaken_at_most_overtakes_times() {
+fn exhaustively_a_sleeping_head_is_overtaken_at_most_overtakes_times() {
     relocking::<Tiny<1>>(Model::threads(2), 1, Duration::ZERO, 1);
 }
 

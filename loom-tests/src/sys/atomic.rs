@@ -1,8 +1,8 @@
 //! Atomics with std's const constructors, backed by the checker's.
 //!
 //! They add what loom leaves out. A weak CAS may fail for no reason. A `SeqCst`
-//! load sees the latest store, which is right for words whose every store is
-//! `SeqCst`. And dropping an atomic is a write, so touching a stack node whose
+//! load sees the latest store, which is right for the `SeqCst` stores that such
+//! loads look for. And dropping an atomic is a write, so touching a stack node whose
 //! owner may have returned is a race.
 
 #![allow(dead_code, reason = "every type gets every method")]

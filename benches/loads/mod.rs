@@ -1,0 +1,11 @@
+//! Every load, grouped in suites. Each contender checks its own result.
+
+mod around;
+mod cas;
+mod locks;
+mod mutexes;
+mod patterns;
+mod programs;
+mod sleep_scale;
+mod structures;
+pub mod suites;

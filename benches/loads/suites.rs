@@ -1,0 +1,201 @@
+//! Which cells are measured, and how.
+
+use std::time::Duration;
+
+use harness::{Cell, Method};
+use itertools::iproduct;
+
+use super::around::{self, Transactions};
+use super::cas::{self, Against, Updating};
+use super::locks::Counting;
+use super::mutexes::Program;
+use super::patterns::{Blocked, Crowded, Pattern};
+use super::programs::{Cache, IdleNotify, JobQueue, Pool, Rounds, Scatter};
+use super::{sleep_scale, structures};
+
+/// What a suite's table shows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum View {
+    /// Throughput over the best peer's, by load and thread count.
+    Ratios,
+    /// Also waits, fairness and attempts, from extra runs that are clocked.
+    Waits,
+    /// Every contender's own row, unclocked.
+    Everyone,
+}
+
+pub struct Suite {
+    pub name: &'static str,
+    pub view: View,
+    pub method: Method,
+    pub cells: fn() -> Vec<Cell>,
+}
+
+const fn suite(
+    name: &'static str,
+    view: View,
+    millis: u64,
+    rounds: usize,
+    cells: fn() -> Vec<Cell>,
+) -> Suite {
+    let method = Method {
+        length: Duration::from_millis(millis),
+        rounds,
+        waits: matches!(view, View::Waits),
+    };
+    Suite { name, view, method, cells }
+}
+
+/// The suite that must run in a process that has one CPU.
+pub const ONE_CPU: &str = "one-cpu";
+
+fn grid<L: Copy>(
+    loads: impl IntoIterator<Item = L>,
+    threads: &[usize],
+    cell: impl Fn(L, usize) -> Cell,
+) -> Vec<Cell> {
+    iproduct!(loads, threads).map(|(load, &threads)| cell(load, threads)).collect()
+}
+
+fn counting(loads: impl IntoIterator<Item = (u64, u64)>, threads: &[usize]) -> Vec<Cell> {
+    grid(loads, threads, |(inside, outside), threads| {
+        Counting::nanos(inside, outside).cell(threads)
+    })
+}
+
+fn updating(
+    loads: impl IntoIterator<Item = (u64, u64)>,
+    threads: &[usize],
+    against: Against,
+) -> Vec<Cell> {
+    grid(loads, threads, |(inside, outside), threads| {
+        Updating::nanos(inside, outside).cell(threads, against)
+    })
+}
+
+fn join<const N: usize>(parts: [Vec<Cell>; N]) -> Vec<Cell> {
+    parts.into_iter().flatten().collect()
+}
+
+const fn nanos(nanos: u64) -> Duration {
+    Duration::from_nanos(nanos)
+}
+
+const HOSTILE: [(u64, u64); 4] = [(0, 0), (20, 100), (1_000, 2_000), (10_000, 0)];
+const JOBS: JobQueue = JobQueue { capacity: 16, job: nanos(200) };
+
+use View::{Everyone, Ratios, Waits};
+
+pub const SUITES: &[Suite] = &[
+    suite("alone", Ratios, 50, 9, || counting([(0, 0)], &[1])),
+    suite("empty", Ratios, 100, 3, || counting([(0, 0)], &[2, 4, 8, 16, 32, 64, 128, 256])),
+    suite("waits", Waits, 500, 3, || {
+        join([counting([(0, 0)], &[2, 8, 32, 256]), counting([(80, 200)], &[32, 256])])
+    }),
+    suite("grid", Ratios, 60, 3, || {
+        counting(iproduct!([20, 200, 2_000, 10_000], [0, 100, 2_000, 20_000]), &[2, 4, 32, 256])
+    }),
+    suite("light", Waits, 40, 5, || {
+        counting([(20, 200), (100, 400), (1_000, 4_000), (5_000, 20_000)], &[2])
+    }),
+    suite("many-locks", Ratios, 40, 3, || {
+        grid([2, 16, 1_000, 1_000_000], &[2, 8, 64], |locks, threads| {
+            Counting { locks, ..Counting::nanos(0, 0) }.cell(threads)
+        })
+    }),
+    suite("relock", Waits, 300, 3, || vec![Pattern::Relocker.cell(2)]),
+    suite("blocked", Everyone, 2_000, 1, || vec![Blocked.cell(1_024)]),
+    suite("spin-locks", Everyone, 100, 1, || {
+        grid([Counting::nanos(0, 0)], &[2, 64], Counting::cell_with_all)
+    }),
+    suite("shapes", Ratios, 80, 3, || {
+        let patterns =
+            [Pattern::Random, Pattern::TwoPeaked, Pattern::Bursts, Pattern::SleepingHolder];
+        let scatters =
+            [(8, 50), (24, 150)].map(|(lines, outside)| Scatter { lines, outside: nanos(outside) });
+        let threads = &[3, 17, 101, 1_023];
+        join([grid(patterns, threads, Program::cell), grid(scatters, threads, Program::cell)])
+    }),
+    suite("arrivals", Waits, 150, 3, || grid([Pattern::FixedRate], &[5, 101], Program::cell)),
+    suite(ONE_CPU, Ratios, 60, 3, || {
+        join([counting(HOSTILE, &[2, 8, 64]), grid([JOBS], &[2, 8, 64], Program::cell)])
+    }),
+    suite("busy", Ratios, 150, 3, || {
+        let loads = HOSTILE.map(|(inside, outside)| Crowded(Counting::nanos(inside, outside)));
+        join([
+            grid(loads, &[2, 8, 64], Program::cell),
+            grid([Crowded(JOBS)], &[2, 8, 64], Program::cell),
+        ])
+    }),
+    suite("nice", Waits, 400, 3, || vec![Crowded(Pattern::LowPriority).cell(4)]),
+    suite("fair", Ratios, 100, 3, || {
+        grid([(0, 0), (100, 500), (2_000, 2_000)], &[1, 2, 8, 64], |(inside, outside), threads| {
+            Counting::nanos(inside, outside).fair_cell(threads)
+        })
+    }),
+    suite("jobs", Ratios, 50, 3, || {
+        let queues = iproduct!([16, 1_024], [0, 1_000])
+            .map(|(capacity, job)| JobQueue { capacity, job: nanos(job) });
+        grid(queues, &[2, 4, 16, 64], Program::cell)
+    }),
+    suite("programs", Waits, 200, 3, || {
+        join([grid([Cache], &[2, 64], Program::cell), grid([Pool], &[2, 64], Program::cell)])
+    }),
+    suite("condvar", Ratios, 60, 5, || {
+        vec![IdleNotify.cell(1), Rounds::PingPong.cell(2), Rounds::Broadcast.cell(65)]
+    }),
+    suite("cas-alone", Ratios, 50, 9, || updating([(0, 0)], &[1], Against::NoBackoff)),
+    suite("cas-hot", Ratios, 60, 3, || {
+        updating([(0, 0)], &[2, 4, 16, 64, 256], Against::Crossbeam)
+    }),
+    suite("cas-grid", Ratios, 30, 3, || {
+        updating(iproduct!([0, 50, 400], [0, 50, 150, 2_000]), &[2, 16], Against::FixedDelays)
+    }),
+    suite("cas-ladders", Everyone, 60, 3, || {
+        updating([(0, 0), (0, 150)], &[2], Against::Everything)
+    }),
+    suite("cas-shapes", Ratios, 40, 5, || {
+        let (threads, outsides) = (&[1, 2, 8, 64], [0, 100].map(nanos));
+        let stale = |outside, threads| {
+            Updating { inside: nanos(0), outside, stale: true }.cell(threads, Against::Crossbeam)
+        };
+        join([
+            grid(outsides, threads, structures::stack),
+            grid(outsides, threads, structures::ring),
+            grid(outsides, threads, stale),
+            grid([()], &threads[1..], |(), threads| cas::ping_pong(threads)),
+        ])
+    }),
+    suite("arbiter", Everyone, 500, 3, || {
+        grid([cas::slow_updater, structures::cow_map], &[2, 8, 64], |cell, threads| cell(threads))
+    }),
+    suite("sleep-scale", Ratios, 30, 5, || {
+        let threads = &[1, 2, 8, 64];
+        join([
+            grid([10, 1_000], threads, sleep_scale::budget),
+            grid([20, 10_000], threads, sleep_scale::breaker),
+            grid([1_000_000_000, 1_000], threads, sleep_scale::bucket),
+            grid([false, true], &[1, 8], sleep_scale::first_try),
+        ])
+    }),
+    suite("ordered", Waits, 80, 3, || {
+        grid(
+            [Transactions::Bank(2), Transactions::Bank(8), Transactions::Philosophers],
+            &[2, 16, 256],
+            Transactions::cell,
+        )
+    }),
+    suite("combine", Ratios, 60, 3, || {
+        grid(
+            [(1, 0, 0), (1, 100, 0), (16, 0, 100), (1, 1_000, 2_000)],
+            &[2, 8, 64, 256],
+            |(lines, inside, outside), threads| {
+                around::combining(lines, nanos(inside), nanos(outside), threads)
+            },
+        )
+    }),
+    suite("combine-waits", Waits, 300, 3, || vec![around::combining(1, nanos(100), nanos(0), 256)]),
+    suite("shard", Ratios, 50, 5, || {
+        grid([()], &[1, 2, 8, 256], |(), threads| around::counting(threads))
+    }),
+];

@@ -1,0 +1,235 @@
+//! Breaks a copy of the source in one way after another, and runs the models on each.
+//!
+//! `cargo run -p loom-tests --bin mutants [part of a path]`
+//!
+//! It fails if a mutant survives without an argument in `survivors.txt`, or if an
+//! argument there is for a mutant that did not survive.
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use regex::Regex;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+/// Each file with a protocol, and the models that could notice a change to it.
+const FILES: &[(&str, &[&str])] = &[
+    ("mutex/protocol.rs", &["models::mutex", "models::progress", "models::condvar", "crowds"]),
+    ("mutex/tactics.rs", &["models::progress"]),
+    ("condvar.rs", &["models::condvar", "crowds"]),
+    ("ticket/mod.rs", &["models::ticket", "models::mutex", "models::around"]),
+    ("ticket/latch.rs", &["models::ticket", "crowds"]),
+    ("ticket/signal.rs", &["models::ticket"]),
+    ("cas/arbiter.rs", &["models::cas"]),
+    ("cas/line.rs", &["models::cas"]),
+    ("ordered/protocol.rs", &["models::around"]),
+    ("ordered/transaction.rs", &["models::around"]),
+    ("combine.rs", &["models::around"]),
+    ("shard.rs", &["models::around"]),
+    ("retry/lane.rs", &["models::sleep_scale"]),
+    ("retry/budget.rs", &["models::sleep_scale"]),
+    ("retry/breaker.rs", &["models::sleep_scale"]),
+    ("pace/bucket.rs", &["models::sleep_scale"]),
+];
+
+/// Applied to every match in every file, one at a time.
+const EVERYWHERE: &[(&str, &str)] = &[
+    (r"\b(Acquire|Release|SeqCst)\b", "Relaxed"),
+    (r"\bAcqRel\b", "std::sync::atomic::Ordering::Acquire"),
+    (r"\bAcqRel\b", "std::sync::atomic::Ordering::Release"),
+    (r"\b(sys::light_fence\(\)|fence\(SeqCst\))", "()"),
+    (r"\b(line\.wake|futex::wake|Ticket::wake)\(", "drop("),
+    (r"\bSignal::raise\(", "("),
+];
+
+/// Faults of logic: a file, a pattern that must match it once, and the replacement.
+const LOGIC: &[(&str, &str, &str)] = &[
+    // The hand-over, and each reason for it.
+    ("mutex/protocol.rs", r"store\(RESERVED,", "store(FREE,"),
+    ("mutex/protocol.rs", r"count >= limit", "count > limit"),
+    ("mutex/protocol.rs", r"& DUE != 0", "& DUE == 255"),
+    ("mutex/protocol.rs", r"reads_clock && self", "false && self"),
+    ("mutex/protocol.rs", r"Self::IS_FIFO && self", "false && self"),
+    ("mutex/protocol.rs", r"\{ self.hand_over\(\) \} else", "{ self.release() } else"),
+    // Wake-ups, and abandoned tickets.
+    ("mutex/protocol.rs", r"QUEUED \| ASLEEP \|", "QUEUED |"),
+    ("mutex/protocol.rs", r"self\.wake_head\(\);", ""),
+    ("mutex/protocol.rs", r"Some\(deadline.map_or\(alarm, .*alarm\)\)\)", "deadline"),
+    ("mutex/protocol.rs", r"held \|\| self.try_lock_as_head\(\)", "held"),
+    (
+        "mutex/protocol.rs",
+        r"was_head = unsafe \{ line.remove",
+        "was_head = line.is_head(ticket) && unsafe { line.remove",
+    ),
+    ("mutex/protocol.rs", r"next.data.turn_start.set\(.*\);", ""),
+    ("mutex/tactics.rs", r"losses.is_completed\(\) \|\| has_passed", "has_passed"),
+    ("ticket/mod.rs", r"\|_\| false", "|_| true"),
+    ("ticket/mod.rs", r"head.key.get\(\) != self.key", "false"),
+    ("ticket/mod.rs", r"self.wake.set\(Some\(wake\)\)", "core::mem::forget(wake)"),
+    ("ticket/latch.rs", r"self.word.fetch_sub\(HELD,", "self.word.swap(FREE,"),
+    ("condvar.rs", r"!ticket.data.notified.get\(\)", "true"),
+    ("condvar.rs", r"Self::pass_on\(ticket.data.next_in_lane.get\(\)\)", "()"),
+    ("cas/arbiter.rs", r"losses >= patience", "false"),
+    ("cas/arbiter.rs", r"if self.has_tenure\(\)", "if false"),
+    ("cas/arbiter.rs", r"now - since >= LEASE", "false"),
+    ("cas/arbiter.rs", r"self.line.evict_head\(\);", ""),
+    ("cas/line.rs", r"self.is_jammed.load\(Relaxed\)", "false"),
+    ("cas/line.rs", r"self.advance\(&mut line, is_stuck\)", "()"),
+    ("ordered/protocol.rs", r"stance.wounds && !owner", "false && !owner"),
+    ("ordered/protocol.rs", r"_ => stance.wounds", "_ => true"),
+    ("ordered/protocol.rs", r"\|other\| birth < other.birth\(\)", "|_| false"),
+    ("ordered/protocol.rs", r"\{ OWED \}", "{ 0 }"),
+    ("ordered/transaction.rs", r"let _ = self.acquire\(lost\);", ""),
+    ("combine.rs", r"\.chain\(\[next_head\]\)", ""),
+    ("combine.rs", r"CONCURRENT_WAKES \+ 1", "CONCURRENT_WAKES + 2"),
+    ("shard.rs", r"LANE.set\(sys::random\(\) as usize\)", "()"),
+    (
+        "shard.rs",
+        r"shard.fetch_add\(amount, Relaxed\)",
+        "shard.swap(shard.load(Relaxed) + amount, Relaxed)",
+    ),
+    (
+        "retry/budget.rs",
+        r"balance.checked_sub\(ONE_RETRY\)",
+        "Some(balance.saturating_sub(ONE_RETRY))",
+    ),
+    ("retry/breaker.rs", r"state.count < self.probes", "true"),
+    ("retry/breaker.rs", r"state.count.saturating_sub\(1\)", "state.count"),
+    (
+        "pace/bucket.rs",
+        r"self.full_at.compare_exchange\(before, .*\?;",
+        "self.full_at.store(full_at, Relaxed);",
+    ),
+    ("pace/bucket.rs", r"compare_exchange\(full_at, full_at - cost, Relaxed,", "fetch_sub(cost,"),
+];
+
+/// Each mutant of `source`: its name, and its text.
+fn mutants_of(file: &str, source: &str) -> Result<Vec<(String, String)>> {
+    let code = source.split("#[cfg(test)]").next().unwrap_or_default();
+    let logic = LOGIC.iter().filter(|rule| rule.0 == file).map(|&(_, from, to)| (from, to, true));
+    let (mut mutants, function) = (Vec::<(String, String)>::new(), Regex::new(r"\bfn (\w+)")?);
+    for (from, to, is_logic) in EVERYWHERE.iter().map(|&(from, to)| (from, to, false)).chain(logic)
+    {
+        let pattern = Regex::new(from)?;
+        let matches = Vec::from_iter(pattern.find_iter(code).filter(|found| {
+            let line = code[..found.start()].rsplit('\n').next().unwrap_or_default().trim_start();
+            // loom has no relaxed fence, and another rule removes each one.
+            !(line.starts_with("use ") || line.contains("//") || line.ends_with("fence("))
+        }));
+        if is_logic && matches.len() != 1 {
+            return Err(format!("{from} matches {file} {} times, not once", matches.len()).into());
+        }
+        for found in matches {
+            let (before, after) = (&source[..found.start()], &source[found.end()..]);
+            let within =
+                function.captures_iter(before).last().map_or("", |name| name.extract::<1>().1[0]);
+            let change = format!(
+                "{file} {within}: {} -> {}",
+                found.as_str(),
+                to.replace("std::sync::atomic::Ordering::", "")
+            );
+            let nth = 1 + mutants.iter().filter(|(name, _)| name.starts_with(&change)).count();
+            mutants.push((format!("{change} #{nth}"), [before, to, after].concat()));
+        }
+    }
+    Ok(mutants)
+}
+
+/// The first model that fails, if any does.
+fn first_failure(copy: &Path, models: &[&str]) -> Result<Option<String>> {
+    let build = Command::new(env!("CARGO"))
+        .args([
+            "test",
+            "-p",
+            "loom-tests",
+            "--lib",
+            "--no-run",
+            "--config",
+            "profile.dev.package.loom-tests.opt-level=0",
+        ])
+        .env("CARGO_TARGET_DIR", copy.join("target"))
+        .env("CARGO_TERM_COLOR", "never")
+        .current_dir(copy)
+        .output()?;
+    let log = String::from_utf8_lossy(&build.stderr);
+    let binary = Regex::new(r"Executable .* \((.*)\)")?
+        .captures(&log)
+        .ok_or(format!("it does not build:\n{log}"))?;
+    // The bounded models are far quicker, so they go first.
+    for filters in [[models, &["--skip", "exhaustively"]].concat(), vec!["exhaustively"]] {
+        if filters == ["exhaustively"] && !models.contains(&"models::mutex") {
+            break;
+        }
+        let mut run = Command::new(copy.join(&binary[1]));
+        let mut run = run
+            .args(filters)
+            .env("RUST_BACKTRACE", "0")
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let mut lines =
+            BufReader::new(run.stdout.take().ok_or("no pipe")?).lines().map_while(|line| line.ok());
+        let failure = lines.find(|line| line.ends_with("FAILED"));
+        if failure.is_some() {
+            run.kill()?;
+        }
+        if !run.wait()?.success() {
+            // A model that fails while it holds a lock fails again as it unwinds.
+            let name = failure.as_deref().and_then(|line| line.split(' ').nth(1));
+            return Ok(Some(name.unwrap_or("a model that aborted").into()));
+        }
+    }
+    Ok(None)
+}
+
+fn main() -> Result {
+    let wanted = std::env::args().nth(1).unwrap_or_default();
+    let files = Vec::from_iter(FILES.iter().filter(|(file, _)| file.contains(&wanted)));
+    if files.is_empty() {
+        return Err(format!("no file with mutants has {wanted:?} in its path").into());
+    }
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let copy = root.join("target/mutants");
+    for folder in ["src", "loom-tests", "benches", "examples"] {
+        dircpy::CopyBuilder::new(root.join(folder), copy.join(folder)).overwrite(true).run()?;
+    }
+    for file in ["Cargo.toml", "Cargo.lock"] {
+        fs::copy(root.join(file), copy.join(file))?;
+    }
+    let all_models = Vec::from_iter(files.iter().flat_map(|(_, models)| models.iter().copied()));
+    if let Some(model) = first_failure(&copy, &all_models)? {
+        return Err(format!("{model} fails without any mutant").into());
+    }
+
+    let (mut total, mut survivors) = (0, BTreeSet::new());
+    for (file, models) in &files {
+        let path = copy.join("src").join(file);
+        let source = fs::read_to_string(&path)?;
+        for (name, text) in mutants_of(file, &source)? {
+            fs::write(&path, text)?;
+            total += 1;
+            match first_failure(&copy, models).map_err(|error| format!("{name}: {error}"))? {
+                Some(model) => println!("killed    {name}    by {model}"),
+                None => {
+                    println!("SURVIVED  {name}");
+                    survivors.insert(name);
+                }
+            }
+        }
+        fs::write(&path, source)?;
+    }
+    println!("{} of {total} killed", total - survivors.len());
+
+    let is_ours = |line: &&str| files.iter().any(|(file, _)| line.starts_with(file));
+    let argued = BTreeSet::from_iter(
+        include_str!("../../survivors.txt").lines().filter(is_ours).map(String::from),
+    );
+    match Vec::from_iter(survivors.symmetric_difference(&argued)) {
+        differences if differences.is_empty() => Ok(()),
+        differences => Err(format!("survivors.txt disagrees about {differences:#?}").into()),
+    }
+}
