@@ -46,14 +46,19 @@ const ATTEMPTS: u32 = 11;
 /// ```
 #[derive(Debug)]
 pub struct Backoff {
+    settings: Settings,
+    step: Cell<u32>,
+    previous_nanos: Cell<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Settings {
     /// `None` for the tuned ladders, which differ between spin and snooze.
     ladder: Option<Ladder>,
     jitter: Jitter,
     attempts: u32,
     /// `None` draws from the thread's generator.
     seed: Option<u64>,
-    step: Cell<u32>,
-    previous_nanos: Cell<u64>,
 }
 
 /// Ceilings in nanoseconds that double from `base` to `cap`.
@@ -73,26 +78,21 @@ impl Ladder {
     }
 }
 
-// The methods are inlined and pass no reference out of line, so that the fields
-// stay in registers and a loop that never fails never writes them.
+// No method lets a reference to `self` out of line. So the fields stay in
+// registers, and a loop that never fails never writes them.
 impl Backoff {
     /// A backoff with tuned delays and [`Jitter::Equal`].
     #[inline]
     #[must_use]
     pub const fn new() -> Self {
-        Self {
-            ladder: None,
-            jitter: Jitter::Equal,
-            attempts: ATTEMPTS,
-            seed: None,
-            step: Cell::new(0),
-            previous_nanos: Cell::new(0),
-        }
+        let settings =
+            Settings { ladder: None, jitter: Jitter::Equal, attempts: ATTEMPTS, seed: None };
+        Self { settings, step: Cell::new(0), previous_nanos: Cell::new(0) }
     }
 
     /// A backoff whose ceiling starts at `base` and doubles up to `cap`, with
     /// [`Jitter::Equal`]. The cap wins over a larger base. A wait lasts a whole
-    /// number of pause instructions.
+    /// number of pause instructions, and one at least.
     ///
     /// ```
     /// use breakstep::{Backoff, Jitter};
@@ -111,8 +111,10 @@ impl Backoff {
     #[inline]
     #[must_use]
     pub const fn exponential(base: Duration, cap: Duration) -> Self {
-        let ladder = Ladder { base: jitter::nanos(base), cap: jitter::nanos(cap) };
-        Self { ladder: Some(ladder), ..Self::new() }
+        let mut backoff = Self::new();
+        backoff.settings.ladder =
+            Some(Ladder { base: jitter::nanos(base), cap: jitter::nanos(cap) });
+        backoff
     }
 
     /// A backoff that waits `delay` every time, with [`Jitter::None`].
@@ -125,38 +127,38 @@ impl Backoff {
     /// Sets how each delay is drawn.
     #[inline]
     #[must_use]
-    pub const fn jitter(self, jitter: Jitter) -> Self {
-        Self { jitter, ..self }
+    pub const fn jitter(mut self, jitter: Jitter) -> Self {
+        self.settings.jitter = jitter;
+        self
     }
 
     /// Sets after how many waits the backoff [is completed](Self::is_completed).
     /// The default is 11.
     #[inline]
     #[must_use]
-    pub const fn attempts(self, attempts: u32) -> Self {
-        Self { attempts, ..self }
+    pub const fn attempts(mut self, attempts: u32) -> Self {
+        self.settings.attempts = attempts;
+        self
     }
 
     /// Makes the delays repeatable. Threads that share a seed retry in step.
     #[inline]
     #[must_use]
-    pub const fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
+    pub const fn seed(mut self, seed: u64) -> Self {
+        self.settings.seed = Some(seed);
+        self
     }
 
     /// Backs off after losing a race. It never yields or sleeps.
     ///
     /// By default a loss is retried at once, unless the word has proved hot: this
     /// loop has lost four times in a row, or (with `std`) this thread keeps losing
-    /// more than once a microsecond. Then it waits for 2 to 32 µs. A loop that
+    /// twice a microsecond or more. Then it waits for 2 to 32 µs. A loop that
     /// retries with the value its last CAS returned is sure to lose after such a
     /// wait, so the next retry is immediate again.
-    #[inline]
+    #[inline(always)]
     pub fn spin(&self) {
-        let nanos = self.next_spin();
-        if nanos > 0 {
-            sys::pause(nanos);
-        }
+        self.wait(Settings::spin);
     }
 
     /// Backs off while waiting for another thread to act.
@@ -178,23 +180,16 @@ impl Backoff {
     /// }
     /// wait_for(&AtomicBool::new(true));
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn snooze(&self) {
-        let (ladder, rung) = (self.ladder.unwrap_or(Ladder::SNOOZE), self.advance());
-        // A ladder that never passes its cap must still come to yield.
-        let spun_out = rung > 0 && (ladder.grown(rung - 1) >= ladder.cap || self.is_completed());
-        if cfg!(feature = "std") && (spun_out || !sys::has_other_cpus()) {
-            sys::yield_now();
-        } else {
-            sys::pause(self.draw(ladder, rung));
-        }
+        self.wait(Settings::snooze);
     }
 
     /// Whether so many waits have passed that blocking would be cheaper.
     /// Both [`spin`](Self::spin) and [`snooze`](Self::snooze) count.
     #[inline]
     pub fn is_completed(&self) -> bool {
-        self.step.get() >= self.attempts
+        self.step.get() >= self.settings.attempts
     }
 
     /// Starts again from the shortest delay.
@@ -204,30 +199,56 @@ impl Backoff {
         self.previous_nanos.set(0);
     }
 
-    #[inline]
-    fn next_spin(&self) -> u64 {
-        match (self.ladder, self.advance()) {
-            (Some(ladder), step) => self.draw(ladder, step),
-            (None, _) if is_losing_often() => self.draw(Ladder::SPIN, u32::MAX),
-            (None, step) if step < FREE_LOSSES || (step - FREE_LOSSES) % 2 == 1 => 0,
-            (None, step) => self.draw(Ladder::SPIN, (step - FREE_LOSSES) / 2),
+    #[inline(always)]
+    fn wait(&self, wait: fn(&Settings, u32, u64) -> u64) {
+        // A fresh value, built here. Copying the field would need it in memory.
+        let Settings { ladder, jitter, attempts, seed } = self.settings;
+        let ladder = ladder.map(|Ladder { base, cap }| Ladder { base, cap });
+        let step = self.step.replace(self.step.get().saturating_add(1));
+        self.previous_nanos.set(wait(
+            &Settings { ladder, jitter, attempts, seed },
+            step,
+            self.previous_nanos.get(),
+        ));
+    }
+}
+
+// Each wait takes the last delay that was drawn, and returns it or a new one.
+impl Settings {
+    #[cold]
+    #[inline(never)]
+    fn spin(&self, step: u32, previous: u64) -> u64 {
+        let (ladder, rung) = match (self.ladder, step.checked_sub(FREE_LOSSES)) {
+            (Some(ladder), _) => (ladder, step),
+            (None, _) if is_losing_often() => (Ladder::SPIN, u32::MAX),
+            (None, Some(late)) if late.is_multiple_of(2) => (Ladder::SPIN, late / 2),
+            (None, _) => return previous,
+        };
+        let nanos = self.draw(ladder, rung, step, previous);
+        sys::pause(nanos);
+        nanos
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn snooze(&self, step: u32, previous: u64) -> u64 {
+        let ladder = self.ladder.unwrap_or(Ladder::SNOOZE);
+        // A ladder that never passes its cap must still come to yield.
+        let is_spun_out =
+            step > 0 && (ladder.grown(step - 1) >= ladder.cap || step >= self.attempts);
+        if cfg!(feature = "std") && (is_spun_out || !sys::has_other_cpus()) {
+            sys::yield_now();
+            return previous;
         }
+        let nanos = self.draw(ladder, step, step, previous);
+        sys::pause(nanos);
+        nanos
     }
 
-    #[inline]
-    fn advance(&self) -> u32 {
-        self.step.replace(self.step.get().saturating_add(1))
-    }
-
-    #[inline]
-    fn draw(&self, ladder: Ladder, rung: u32) -> u64 {
-        let random =
-            self.seed.map_or_else(sys::random, |seed| jitter::seeded(seed, self.step.get().into()));
+    fn draw(&self, ladder: Ladder, rung: u32, step: u32, previous: u64) -> u64 {
+        let random = self.seed.map_or_else(sys::random, |seed| jitter::seeded(seed, step.into()));
         let Ladder { base, cap } = ladder;
-        let attempt =
-            Attempt { base, cap, grown: ladder.grown(rung), previous: self.previous_nanos.get() };
-        self.previous_nanos.set(self.jitter.delay(attempt, random));
-        self.previous_nanos.get()
+        self.jitter.delay(Attempt { base, cap, grown: ladder.grown(rung), previous }, random)
     }
 }
 
@@ -243,12 +264,11 @@ impl Default for Backoff {
 /// On the hottest word a thread seldom loses twice in a row, because a failed CAS
 /// leaves it owning the cache line. So this has to remember across operations.
 #[cfg(all(feature = "std", not(target_family = "wasm")))]
-#[cold]
 fn is_losing_often() -> bool {
     /// Losses between two readings of the clock.
     const WINDOW: u64 = 6;
     /// Threads that collide this often get less done than one would alone.
-    const HOT_WINDOW: Duration = Duration::from_nanos(WINDOW * 600);
+    const HOT_WINDOW: Duration = Duration::from_nanos(WINDOW * 420);
     sys::thread_local! {
         static LOSSES: Cell<(u64, Option<std::time::Instant>)> = const { Cell::new((0, None)) };
     }
@@ -275,7 +295,12 @@ mod tests {
     use super::*;
 
     fn delays(backoff: Backoff) -> [u64; 6] {
-        [(); 6].map(|()| backoff.next_spin())
+        [(); 6].map(|()| {
+            backoff.wait(|settings, step, previous| {
+                settings.draw(settings.ladder.unwrap(), step, step, previous)
+            });
+            backoff.previous_nanos.get()
+        })
     }
 
     fn exponential(seed: u64) -> Backoff {

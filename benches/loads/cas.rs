@@ -59,6 +59,7 @@ impl Updating {
             contenders.push(self.contender(
                 "cas::update",
                 Role::Ours,
+                #[inline(always)]
                 |target, probe, attempts| {
                     cas::update(target.word, AcqRel, Acquire, |value| {
                         target.next(probe, attempts, value)
@@ -68,6 +69,7 @@ impl Updating {
             contenders.push(self.contender(
                 "Arbiter::update",
                 Role::Ours,
+                #[inline(always)]
                 |target, probe, attempts| {
                     let next = |value| target.next(probe, attempts, value);
                     target.arbiter.update(target.word, AcqRel, Acquire, next);
@@ -124,18 +126,23 @@ impl Updating {
         new: impl Fn() -> B + Copy + Sync + 'static,
         wait: impl Fn(&B) + Copy + Sync + 'static,
     ) -> Contender {
-        self.contender(name, role, move |target, probe, attempts| {
-            let (backoff, mut seen) = (new(), target.word.load(Acquire));
-            while let Err(current) = target.word.compare_exchange(
-                seen,
-                target.next(probe, attempts, seen),
-                AcqRel,
-                Acquire,
-            ) {
-                wait(&backoff);
-                seen = if self.stale { current } else { target.word.load(Acquire) };
-            }
-        })
+        self.contender(
+            name,
+            role,
+            #[inline(always)]
+            move |target, probe, attempts| {
+                let (backoff, mut seen) = (new(), target.word.load(Acquire));
+                while let Err(current) = target.word.compare_exchange(
+                    seen,
+                    target.next(probe, attempts, seen),
+                    AcqRel,
+                    Acquire,
+                ) {
+                    wait(&backoff);
+                    seen = if self.stale { current } else { target.word.load(Acquire) };
+                }
+            },
+        )
     }
 
     fn contender(

@@ -47,24 +47,31 @@ impl Counting {
     fn count<K: Kind>(self, plan: Plan) -> Sample {
         let (inside, outside) = (Work::new(self.inside), Work::new(self.outside));
         let locks: Vec<_> = (0..self.locks).map(|_| K::new(0_u64)).collect();
-        let operation = move |lock: &K::Mutex<u64>, probe: &mut Probe| {
-            let mut count = probe.wait(|| K::lock(lock));
-            *count += 1;
-            probe.work(inside);
-            drop(count);
-            probe.work(outside);
-        };
         let sample = match &locks[..] {
-            [lock] => harness::run(plan, |_| move |probe: &mut Probe| operation(lock, probe)),
+            [lock] => harness::run(plan, |_| {
+                move |probe: &mut Probe| count_once::<K>(lock, inside, outside, probe)
+            }),
             locks => harness::run(plan, |thread| {
                 let mut rng = fastrand::Rng::with_seed(thread as u64);
-                move |probe: &mut Probe| operation(&locks[rng.usize(..locks.len())], probe)
+                move |probe: &mut Probe| {
+                    count_once::<K>(&locks[rng.usize(..locks.len())], inside, outside, probe)
+                }
             }),
         };
         let counted: u64 = locks.iter().map(|lock| *K::lock(lock)).sum();
         assert_eq!(counted, sample.total(), "{} lost an update", K::NAME);
         sample
     }
+}
+
+/// Always inlined, so that no contender pays for a call that another is spared.
+#[inline(always)]
+fn count_once<K: Kind>(lock: &K::Mutex<u64>, inside: Work, outside: Work, probe: &mut Probe) {
+    let mut count = probe.wait(|| K::lock(lock));
+    *count += 1;
+    probe.work(inside);
+    drop(count);
+    probe.work(outside);
 }
 
 impl Program for Counting {

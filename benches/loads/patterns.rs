@@ -21,9 +21,9 @@ pub enum Pattern {
     FixedRate,
     /// Sections of 100 ns, and one in a thousand sleeps for 100 µs; 500 ns outside.
     SleepingHolder,
-    /// Thread 0 holds for 300 µs and relocks at once. The others lock every
-    /// millisecond, and only their waits are recorded.
-    Relocker,
+    /// Thread 0 holds for 300 µs and relocks at once. The others lock, then sleep
+    /// for this long, and only their waits are recorded.
+    Relocker(Duration),
     /// Sections of 100 ns with 500 ns outside. Thread 0 runs at nice 19, and only
     /// the others' waits are recorded.
     LowPriority,
@@ -37,7 +37,7 @@ impl Program for Pattern {
             Self::Bursts => "bursts",
             Self::FixedRate => "fixed-rate arrivals",
             Self::SleepingHolder => "holders that sleep",
-            Self::Relocker => "beside a relocker",
+            Self::Relocker(pause) => return format!("beside a relocker, every {pause:?}"),
             Self::LowPriority => "one thread at nice 19",
         }
         .into()
@@ -54,19 +54,21 @@ impl Program for Pattern {
                 Self::Bursts => [0.0, if index % 50 == 49 { 20_000.0 } else { 0.0 }],
                 Self::FixedRate => [1_000.0, 0.0],
                 Self::SleepingHolder | Self::LowPriority => [100.0, 500.0],
-                Self::Relocker => [if thread == 0 { 300_000.0 } else { 0.0 }, 0.0],
+                Self::Relocker(_) => [if thread == 0 { 300_000.0 } else { 0.0 }, 0.0],
             };
             let mut steps =
                 Vec::from_iter((0..1_000).map(|index| step(index).map(work))).into_iter().cycle();
-            let is_special = thread == 0 && matches!(self, Self::Relocker | Self::LowPriority);
+            let is_special = thread == 0 && matches!(self, Self::Relocker(_) | Self::LowPriority);
             if is_special && self == Self::LowPriority {
                 lower_priority();
             }
             let (period, mut due) = (Duration::from_micros(5) * plan.threads as u32, None);
             move |probe: &mut Probe| {
                 let [inside, outside] = steps.next().expect("it cycles");
-                if self == Self::Relocker && !is_special {
-                    thread::sleep(Duration::from_millis(1));
+                if let Self::Relocker(pause) = self
+                    && !is_special
+                {
+                    thread::sleep(pause);
                 }
                 let mut start = probe.start_wait().filter(|_| !is_special);
                 if self == Self::FixedRate {

@@ -103,7 +103,9 @@ pub const SUITES: &[Suite] = &[
             Counting { locks, ..Counting::nanos(0, 0) }.cell(threads)
         })
     }),
-    suite("relock", Waits, 300, 3, || vec![Pattern::Relocker.cell(2)]),
+    suite("relock", Waits, 300, 3, || {
+        grid([100_000, 2_000_000].map(nanos).map(Pattern::Relocker), &[2], Program::cell)
+    }),
     suite("blocked", Everyone, 2_000, 1, || vec![Blocked.cell(1_024)]),
     suite("spin-locks", Everyone, 100, 1, || {
         grid([Counting::nanos(0, 0)], &[2, 64], Counting::cell_with_all)

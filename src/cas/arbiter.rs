@@ -11,9 +11,10 @@ use core::cell::Cell;
 use core::fmt;
 use core::sync::atomic::Ordering::{self, Relaxed, SeqCst};
 use core::time::Duration;
+use std::boxed::Box;
 
 use super::Atomic;
-use super::line::TimedLine;
+use super::line::{Place, TimedLine};
 use crate::sys::atomic::AtomicU32;
 use crate::{Backoff, sys};
 
@@ -54,7 +55,7 @@ sys::thread_local! {
 /// # Guarantees
 ///
 /// **Lock-free**, given a clock that advances and an allocator that does not
-/// block (each ticket is one allocation). A thread that stops anywhere, even as
+/// block (taking a ticket allocates). A thread that stops anywhere, even as
 /// head, delays the others once, by under 10 ms plus their own wait for a CPU.
 ///
 /// **Bounded attempts**, given that an attempt fails only when another operation
@@ -64,8 +65,8 @@ sys::thread_local! {
 /// the same holds unless they spoil eight attempts in a row, or heads follow each
 /// other for 3 ms, after which a bystander makes one attempt.
 ///
-/// A head that fails 8 times, overruns or panics loses its place, and needs twice
-/// as many losses for its next ticket, so a closure that never succeeds costs the
+/// A head that fails 8 times, overruns or panics loses its place, and takes its
+/// next ticket when its losses have doubled, so a closure that never succeeds costs the
 /// others next to nothing. Calls made from a head's closure only race.
 pub struct Arbiter {
     /// Set and read with `SeqCst`, so an attempt that begins during a tenure sees it.
@@ -92,14 +93,30 @@ impl Arbiter {
     }
 
     /// Calls `attempt` until it returns `Some`.
-    #[inline]
+    #[inline(always)]
     pub fn run<R>(&self, mut attempt: impl FnMut() -> Option<R>) -> R {
+        // The first attempt stands apart, so that a success sets up nothing.
         self.stand_aside();
-        attempt().unwrap_or_else(|| self.run_after_loss(attempt))
+        if let Some(result) = attempt() {
+            return result;
+        }
+        core::hint::cold_path();
+        let (backoff, mut losses, mut head) = (Backoff::new(), 0_u64, None);
+        loop {
+            losses += u64::from(head.is_none());
+            head = self.after_loss(losses, head);
+            if head.is_none() {
+                backoff.spin();
+                self.stand_aside();
+            }
+            if let Some(result) = attempt() {
+                return result;
+            }
+        }
     }
 
     /// [`update`](super::update), through this arbiter.
-    #[inline]
+    #[inline(always)]
     pub fn update<A: Atomic>(
         &self,
         atomic: &A,
@@ -113,7 +130,7 @@ impl Arbiter {
     }
 
     /// [`try_update`](super::try_update), through this arbiter.
-    #[inline]
+    #[inline(always)]
     pub fn try_update<A: Atomic>(
         &self,
         atomic: &A,
@@ -121,34 +138,24 @@ impl Arbiter {
         fetch_order: Ordering,
         mut f: impl FnMut(A::Value) -> Option<A::Value>,
     ) -> Result<A::Value, A::Value> {
-        self.run(|| atomic.attempt(set_order, fetch_order, &mut f))
+        self.run(
+            #[inline(always)]
+            || atomic.attempt(set_order, fetch_order, &mut f),
+        )
     }
 
-    // Inlined, or the caller would have to write the closure's captures to
-    // memory before every first attempt.
-    #[inline(always)]
-    fn run_after_loss<R>(&self, mut attempt: impl FnMut() -> Option<R>) -> R {
-        core::hint::cold_path();
-        let backoff = Backoff::new();
-        let (mut losses, mut patience) = (1, u64::from(self.patience));
-        loop {
-            if losses >= patience && !IN_TENURE.get() {
-                let _place = self.line.wait_for_head();
-                let tenure = Tenure::begin(self);
-                let mut tries =
-                    (0..self.patience).take_while(|&tried| tried == 0 || tenure.lasts());
-                if let Some(result) = tries.find_map(|_| attempt()) {
-                    return result;
-                }
-                (losses, patience) = (0, patience.saturating_mul(2));
-            }
-            backoff.spin();
-            self.stand_aside();
-            if let Some(result) = attempt() {
-                return result;
-            }
-            losses += 1;
+    /// Returns the tenure, if any, in which to make the next attempt.
+    #[cold]
+    #[inline(never)]
+    fn after_loss<'a>(&'a self, losses: u64, head: Option<Box<Head<'a>>>) -> Option<Box<Head<'a>>> {
+        if let Some(mut head) = head {
+            head.losses += 1;
+            return (head.losses < self.patience && self.tenure.load(Relaxed) == head.tenure)
+                .then_some(head);
         }
+        let patience = u64::from(self.patience);
+        let is_due = losses.is_multiple_of(patience) && (losses / patience).is_power_of_two();
+        (is_due && !IN_TENURE.get()).then(|| Head::wait_in_line(self))
     }
 
     #[inline]
@@ -193,32 +200,32 @@ impl Arbiter {
     }
 }
 
-/// While this lives and lasts, other threads stand aside.
-struct Tenure<'a> {
+/// While this lives and its tenure lasts, other threads stand aside.
+struct Head<'a> {
     arbiter: &'a Arbiter,
-    number: u32,
+    tenure: u32,
+    losses: u32,
+    /// Given up after the tenure has ended.
+    _place: Option<Place<'a>>,
 }
 
-impl<'a> Tenure<'a> {
-    #[cold]
-    fn begin(arbiter: &'a Arbiter) -> Self {
+impl<'a> Head<'a> {
+    fn wait_in_line(arbiter: &'a Arbiter) -> Box<Self> {
+        let _place = arbiter.line.wait_for_head();
         // Odd, so never `NO_TENURE`, even when the count wraps.
-        let number = arbiter.tenures_begun.fetch_add(2, Relaxed) | 1;
+        let tenure = arbiter.tenures_begun.fetch_add(2, Relaxed) | 1;
+        let head = Box::new(Self { arbiter, tenure, losses: 0, _place });
         // This ends any earlier tenure, whose head the line has given up on.
-        arbiter.tenure.swap(number, SeqCst);
+        arbiter.tenure.swap(tenure, SeqCst);
         IN_TENURE.set(true);
-        Self { arbiter, number }
-    }
-
-    fn lasts(&self) -> bool {
-        self.arbiter.tenure.load(Relaxed) == self.number
+        head
     }
 }
 
-impl Drop for Tenure<'_> {
+impl Drop for Head<'_> {
     fn drop(&mut self) {
         IN_TENURE.set(false);
-        self.arbiter.end(self.number);
+        self.arbiter.end(self.tenure);
     }
 }
 

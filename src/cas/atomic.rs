@@ -31,7 +31,7 @@ macro_rules! atomics {
 
         #[cfg(target_has_atomic = $width)]
         impl $(<$generic>)? sealed::Attempt<$value> for atomic::$atomic $(<$generic>)? {
-            #[inline]
+            #[inline(always)]
             fn attempt(
                 &self,
                 set_order: Ordering,

@@ -42,11 +42,13 @@ pub(crate) struct Meter {
     crowd: [Option<Period>; 3],
     /// What the head measured when it last stayed out.
     pub(super) alone: Option<Period>,
+    /// When a turn last ended in a hand-over.
+    pub(super) handed_over: Option<Instant>,
 }
 
 impl Meter {
     pub(super) const UNUSED: Self =
-        Self { lock: 0, last_unlock: None, crowd: [None; 3], alone: None };
+        Self { lock: 0, last_unlock: None, crowd: [None; 3], alone: None, handed_over: None };
 
     /// This meter, wiped unless it was last used for the lock at `address`.
     pub(super) fn of(&mut self, address: usize) -> &mut Self {

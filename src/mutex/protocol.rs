@@ -242,9 +242,9 @@ impl<P: Policy> Lock<P> {
     /// The caller holds the lock.
     #[inline]
     pub(crate) unsafe fn unlock(&self) {
-        // This changes nothing. But if a rival has taken the cache line, it asks
-        // for the line to write, where the load would first fetch it to read.
-        self.state.store(HELD, Relaxed);
+        // If a rival has taken the cache line, the load alone would fetch it to
+        // read, and the store would have to fetch it again.
+        sys::prefetch_for_write(self);
         if self.flags.load(SeqCst) == 0 { self.release() } else { self.unlock_counting() }
     }
 
@@ -276,38 +276,48 @@ impl<P: Policy> Lock<P> {
         }
     }
 
+    // Every call in here is a tail call, so it saves no registers. On a saturated
+    // lock, this is the fast path.
     #[inline(never)]
     fn unlock_counting(&self) {
         let count = self.overtakes.load(Relaxed);
-        let reads_clock = count.is_multiple_of(OVERTAKES_PER_CLOCK_READ) || count.is_power_of_two();
-        if self.flags.load(Relaxed) & DUE != 0
-            || P::OVERTAKES.is_some_and(|limit| count >= limit)
-            || (reads_clock && self.is_turn_over(count))
-        {
-            return self.hand_over();
+        if self.flags.load(Relaxed) & DUE != 0 || P::OVERTAKES.is_some_and(|limit| count >= limit) {
+            self.hand_over();
+        } else if count.is_multiple_of(OVERTAKES_PER_CLOCK_READ) || count.is_power_of_two() {
+            self.unlock_by_the_clock(count);
+        } else {
+            self.overtake(count);
         }
+    }
+
+    #[inline]
+    fn overtake(&self, count: u16) {
         self.overtakes.store(count.wrapping_add(1), Relaxed);
         self.release();
     }
 
     #[cold]
     #[inline(never)]
+    fn unlock_by_the_clock(&self, count: u16) {
+        if self.is_turn_over(count) { self.hand_over() } else { self.overtake(count) }
+    }
+
     fn is_turn_over(&self, count: u16) -> bool {
         let (mut line, now) = (line_of(self), sys::now());
         let is_saturated = self.meter_unlock(&mut line, count, now);
         let Some(head) = line.head() else { return count >= LAST_NEEDED_UNLOCK };
+        let Some((turn, start)) = P::TURN.zip(head.data.turn_start.get()) else { return false };
         // Long sections keep the long turn, or few would share each hand-over.
         let is_short = is_saturated && count >= OVERTAKES_PER_CLOCK_READ;
-        P::TURN.zip(head.data.turn_start.get()).is_some_and(|(turn, start)| {
-            now.saturating_duration_since(start)
-                >= if is_short { turn / SHORT_TURN_DIVISOR } else { turn }
-        })
+        now - start >= if is_short { turn / SHORT_TURN_DIVISOR } else { turn }
+            || (count == 0 && self.can_afford_hand_over(&mut line, now, turn))
     }
 
     #[cold]
     #[inline(never)]
     fn hand_over(&self) {
-        let line = line_of(self);
+        let mut line = line_of(self);
+        self.with_meter(&mut line, |meter| meter.handed_over = P::TURN.map(|_| sys::now()));
         if let Some(head) = line.head() {
             self.flags.fetch_and(!(ASLEEP | STALLED), Relaxed);
             self.state.store(RESERVED, Release);

@@ -110,7 +110,7 @@ impl<P: Policy> Lock<P> {
         is_metered
     }
 
-    fn with_meter<R>(&self, line: &mut Line, action: impl FnOnce(&mut Meter) -> R) -> R {
+    pub(super) fn with_meter<R>(&self, line: &mut Line, action: impl FnOnce(&mut Meter) -> R) -> R {
         line.with_state(|meter| action(meter.of(core::ptr::from_ref(self).addr())))
     }
 
@@ -129,6 +129,19 @@ impl<P: Policy> Lock<P> {
             self.flags.fetch_or(SATURATED, Relaxed);
         }
         is_saturated
+    }
+
+    /// Whether to end a turn at its first unlock: the head has already slept
+    /// through a long hold, and there has been no hand-over for a `turn`.
+    pub(super) fn can_afford_hand_over(
+        &self,
+        line: &mut Line,
+        now: Instant,
+        turn: Duration,
+    ) -> bool {
+        self.flags.load(Relaxed) & STALLED != 0
+            && self
+                .with_meter(line, |meter| meter.handed_over.is_none_or(|then| now - then >= turn))
     }
 
     /// How a ticket behind the head waits before it sleeps.

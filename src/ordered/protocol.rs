@@ -10,8 +10,8 @@
 //!    release. So under the latch, a watched owner's ticket is alive.
 //! 2. A head sleeps only on a watched lock, and is woken by every release that it
 //!    watched and whenever it becomes head. So every new owner is judged.
-//! 3. A head that was woken and still finds an owner sets `OWED`. The next release
-//!    then makes the head the owner, and it cannot be overtaken for ever.
+//! 3. A head that has often been woken in vain sets `OWED`. The next release then
+//!    makes the head the owner, and it cannot be overtaken for ever.
 //! 4. Wound-wait: the head wounds a younger owner, and a wounded transaction gives
 //!    up instead of sleeping. So no cycle of waits lasts.
 //! 5. Wait-die: a transaction that holds locks sleeps only as head, and only for a
@@ -26,8 +26,6 @@ use crate::ticket::{Line, Queues, Spin, Ticket};
 
 const WATCHED: usize = 1;
 const OWED: usize = 2;
-/// A running owner is usually done within this.
-const SPIN_NANOS: u64 = 5_000;
 
 /// What others need to know about a transaction.
 pub(super) struct Contender {
@@ -62,6 +60,9 @@ pub(super) struct Stance {
     /// Wound-wait if set, and otherwise wait-die.
     pub(super) wounds: bool,
     pub(super) holds_locks: bool,
+    /// How often a head is woken in vain before it is owed the lock. A hand-over to
+    /// a sleeper leaves the lock idle, so it should be rare.
+    pub(super) patience: u32,
 }
 
 pub(super) struct Lock {
@@ -112,9 +113,10 @@ impl Lock {
         // SAFETY: it is removed below, and nothing in between can panic.
         unsafe { line.insert(NonNull::from(me), |other| birth < other.birth()) };
 
-        let mut flags = WATCHED;
+        let mut looks = 0;
         let is_owner = loop {
             let is_head = line.is_head(me);
+            let flags = if looks > stance.patience { WATCHED | OWED } else { WATCHED };
             let may_wait = match is_head.then(|| self.take_or_watch(&line, me, flags)) {
                 Some(None) => break true,
                 Some(Some(owner)) if birth < owner.data.birth() => {
@@ -132,9 +134,9 @@ impl Lock {
             }
             drop(line);
             // The signal orders a wound before our next look.
-            me.signal.wait(Spin::up_to(if is_head { SPIN_NANOS } else { 0 }), None);
+            me.signal.wait(Spin::NONE, None);
             line = self.waiters.open(0);
-            flags |= if is_head { OWED } else { 0 };
+            looks += u32::from(is_head);
         };
 
         // SAFETY: it was inserted above.

@@ -16,10 +16,11 @@ use crate::sys::atomic::Ordering::Relaxed;
 use crate::ticket::Spin;
 use crate::{Backoff, sys};
 
-/// Restarts that a transaction makes of its own accord.
-const PATIENCE: u32 = 4;
+/// Restarts that a transaction makes of its own accord. It is also how often a
+/// waiter lets itself be woken in vain.
+const PATIENCE: u32 = 8;
 /// How long a transaction that holds nothing spins for a lock before it queues.
-const SPIN_NANOS: u64 = 10_000;
+const SPIN_NANOS: u64 = 1_000;
 
 sys::thread_local! {
     static IS_IN_TRANSACTION: Cell<bool> = const { Cell::new(false) };
@@ -53,7 +54,8 @@ pub(crate) fn run_with_patience<'env, R: Rule, T>(
     let state = &State {
         me: Me::new(Contender::new()),
         last_locked: Cell::new(None),
-        patience: Cell::new(patience),
+        patience,
+        restarts: Cell::new(0),
         backoff: Backoff::new(),
         wounds: R::WOUNDS,
     };
@@ -72,7 +74,8 @@ struct State {
     me: Me,
     /// The head of a list through [`Entry::locked_before`].
     last_locked: Cell<Option<NonNull<Entry>>>,
-    patience: Cell<u32>,
+    patience: u32,
+    restarts: Cell<u32>,
     backoff: Backoff,
     wounds: bool,
 }
@@ -112,13 +115,15 @@ impl State {
                     return Ok(());
                 }
             }
-        } else if let Some(patience) = self.patience.get().checked_sub(1) {
-            self.patience.set(patience);
+        } else if self.restarts.get() < self.patience {
             return abort(Some(entry));
         }
         // SAFETY: we wait for one lock at a time, and `End` releases them all.
         let is_owner = unsafe {
-            entry.lock.acquire_in_line(&self.me, Stance { wounds: self.wounds, holds_locks })
+            entry.lock.acquire_in_line(
+                &self.me,
+                Stance { wounds: self.wounds, holds_locks, patience: self.patience },
+            )
         };
         if is_owner { Ok(()) } else { abort(Some(entry)) }
     }
@@ -128,6 +133,12 @@ impl State {
     #[cold]
     fn restart(&self, lost: &Entry) {
         self.release_all();
+        // Later losses suggest an owner that is waiting for this CPU.
+        if self.restarts.replace(self.restarts.get().saturating_add(1)) < self.patience / 2 {
+            self.backoff.spin();
+        } else {
+            sys::yield_now();
+        }
         // Holding nothing, we are never told to restart.
         let _ = self.acquire(lost);
         self.release_all();

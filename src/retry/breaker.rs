@@ -179,7 +179,6 @@ impl<C: Clock> Breaker<C> {
     }
 
     /// Returns the state that `next` was last applied to.
-    #[inline]
     fn change(&self, next: impl Fn(State) -> Option<State>) -> State {
         let (Ok(before) | Err(before)) = cas::try_update(&self.state, Relaxed, Relaxed, |word| {
             next(State::unpack(word)).map(State::pack).filter(|&new| new != word)
@@ -214,6 +213,11 @@ impl<C: Clock> Permit<'_, C> {
     /// Reports that the service answered.
     #[inline]
     pub fn succeeded(self) {
+        // While all is well there is nothing to write, and the word stays shared.
+        let state = State::unpack(self.breaker.state.load(Relaxed));
+        if (state.phase, state.count) == (Phase::Closed, 0) {
+            return core::mem::forget(self);
+        }
         self.report(|state| State { phase: Phase::Closed, count: 0, ..state });
     }
 
@@ -228,7 +232,7 @@ impl<C: Clock> Permit<'_, C> {
         });
     }
 
-    #[inline]
+    #[cold]
     fn report(self, next: impl Fn(State) -> State) {
         let Self { breaker, issued } = *core::mem::ManuallyDrop::new(self);
         breaker.change(|state| {

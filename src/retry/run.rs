@@ -110,7 +110,7 @@ impl<'a, C: Clock, H> Retry<'a, C, H> {
     where
         H: Hook<E>,
     {
-        let start_nanos = self.begin();
+        let start_nanos = self.rules.begin(&self.clock);
         operation().or_else(|mut error| {
             core::hint::cold_path();
             let (mut progress, mut turn) =
@@ -139,37 +139,16 @@ impl<'a, C: Clock, H> Retry<'a, C, H> {
     ///
     /// Dropping the future cancels the run, and gives up any place in a lane. The
     /// future is `Send` if its arguments and the error are.
-    pub async fn run_async<T, E, V: Into<Verdict>, A: Future<Output = Result<T, E>>, S: Future>(
+    pub fn run_async<T, E, V: Into<Verdict>, A: Future<Output = Result<T, E>>, S: Future>(
         &self,
-        mut operation: impl FnMut() -> A,
-        mut judge: impl FnMut(&E) -> V,
-        mut sleep: impl FnMut(Duration) -> S,
-    ) -> Result<T, GaveUp<E>>
+        operation: impl FnMut() -> A,
+        judge: impl FnMut(&E) -> V,
+        sleep: impl FnMut(Duration) -> S,
+    ) -> impl Future<Output = Result<T, GaveUp<E>>>
     where
         H: Hook<E>,
     {
-        let start_nanos = self.begin();
-        let mut error = match operation().await {
-            Ok(value) => return Ok(value),
-            Err(error) => error,
-        };
-        let (mut progress, mut turn) = (Progress::new(&self.rules, &self.clock, start_nanos), None);
-        loop {
-            let (delay, lane) = match progress.decide(&error, judge(&error).into(), &self.hook) {
-                Ok(step) => step,
-                Err(reason) => return Err(progress.give_up(error, reason)),
-            };
-            sleep(delay).await;
-            if let Some(lane) = lane
-                && !turn.insert(lane.join()).wait_async(progress.time_left().map(&mut sleep)).await
-            {
-                return Err(progress.give_up(error, Reason::Deadline));
-            }
-            error = match operation().await {
-                Ok(value) => return Ok(value),
-                Err(error) => error,
-            };
-        }
+        self.rules.run_async(&self.clock, &self.hook, operation, judge, sleep)
     }
 
     /// [`run_async`](Self::run_async) with tokio's sleep and tokio's clock.
@@ -186,26 +165,64 @@ impl<'a, C: Clock, H> Retry<'a, C, H> {
     /// # }
     /// ```
     #[cfg(feature = "tokio")]
-    pub async fn run_tokio<T, E, V: Into<Verdict>, A: Future<Output = Result<T, E>>>(
+    pub fn run_tokio<T, E, V: Into<Verdict>, A: Future<Output = Result<T, E>>>(
         &self,
         operation: impl FnMut() -> A,
         judge: impl FnMut(&E) -> V,
-    ) -> Result<T, GaveUp<E>>
+    ) -> impl Future<Output = Result<T, GaveUp<E>>>
     where
         H: Hook<E>,
     {
-        let hook = |error: &E, retrying| self.hook.on_retry(error, retrying);
-        let on_tokio = Retry { rules: self.rules.clone(), clock: crate::clock::TokioClock, hook };
-        on_tokio.run_async(operation, judge, tokio::time::sleep).await
+        self.rules.run_async(
+            &crate::clock::TokioClock,
+            &self.hook,
+            operation,
+            judge,
+            tokio::time::sleep,
+        )
+    }
+}
+
+impl Rules<'_> {
+    async fn run_async<T, E, V: Into<Verdict>, A: Future<Output = Result<T, E>>, S: Future>(
+        &self,
+        clock: &impl Clock,
+        hook: &impl Hook<E>,
+        mut operation: impl FnMut() -> A,
+        mut judge: impl FnMut(&E) -> V,
+        mut sleep: impl FnMut(Duration) -> S,
+    ) -> Result<T, GaveUp<E>> {
+        let start_nanos = self.begin(clock);
+        let mut error = match operation().await {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        let (mut progress, mut turn) = (Progress::new(self, clock, start_nanos), None);
+        loop {
+            let (delay, lane) = match progress.decide(&error, judge(&error).into(), hook) {
+                Ok(step) => step,
+                Err(reason) => return Err(progress.give_up(error, reason)),
+            };
+            sleep(delay).await;
+            if let Some(lane) = lane
+                && !turn.insert(lane.join()).wait_async(progress.time_left().map(&mut sleep)).await
+            {
+                return Err(progress.give_up(error, Reason::Deadline));
+            }
+            error = match operation().await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+        }
     }
 
     /// Returns the time, if there is a deadline to count from it.
     #[inline]
-    fn begin(&self) -> Option<u64> {
-        if let Some(budget) = self.rules.budget {
+    fn begin(&self, clock: &impl Clock) -> Option<u64> {
+        if let Some(budget) = self.budget {
             budget.deposit();
         }
-        self.rules.schedule.deadline.map(|_| self.clock.now_nanos())
+        self.schedule.deadline.map(|_| clock.now_nanos())
     }
 }
 

@@ -81,3 +81,18 @@ pub(crate) fn next_sequence_number() -> u64 {
     static NEXT: atomic::AtomicU64 = atomic::AtomicU64::new(1);
     NEXT.fetch_add(1, atomic::Ordering::Relaxed)
 }
+
+/// Asks for the cache line of `value` in a state that allows writing.
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) fn prefetch_for_write<T>(value: &T) {
+    cfg_select! {
+        // SAFETY: a prefetch has no effect that a program can see.
+        all(target_arch = "x86_64", not(miri)) => unsafe {
+            core::arch::asm!("prefetchw [{}]", in(reg) value, options(nostack, readonly, preserves_flags));
+        },
+        _ => {
+            let _ = value;
+        }
+    }
+}

@@ -51,6 +51,8 @@ pub(crate) fn has_other_cpus() -> bool {
     world::with(|world| world.model.spins)
 }
 
+pub(crate) fn prefetch_for_write<T>(_: &T) {}
+
 pub(crate) fn light_fence() {
     if world::with(|world| world.model.without_alarms) {
         atomic::fence(atomic::Ordering::SeqCst);
