@@ -31,7 +31,7 @@ const LOSS_BASE: Duration = Duration::from_micros(1);
 const LOSS_CAP: Duration = Duration::from_micros(16);
 /// One contended call in this many volunteers to watch: too few to show in the
 /// 99th percentile, yet only tens of microseconds apart on a hot lock.
-const CALLS_PER_WATCH: u64 = 128;
+const CALLS_PER_WATCH: u64 = 256;
 /// Of the threads that meet a reservation, one in this many queues at once. The
 /// rest first yield: if all slept, CPUs would idle after every turn, and if none
 /// did, each head would wait for a CPU behind ever more threads.
@@ -132,7 +132,7 @@ impl<P: Policy> Lock<P> {
     }
 
     /// Whether to end a turn at its first unlock: the head has already slept
-    /// through a long hold, and there has been no hand-over for a `turn`.
+    /// through a long hold, and there has been no hand-over for two turns.
     pub(super) fn can_afford_hand_over(
         &self,
         line: &mut Line,
@@ -140,8 +140,9 @@ impl<P: Policy> Lock<P> {
         turn: Duration,
     ) -> bool {
         self.flags.load(Relaxed) & STALLED != 0
-            && self
-                .with_meter(line, |meter| meter.handed_over.is_none_or(|then| now - then >= turn))
+            && self.with_meter(line, |meter| {
+                meter.handed_over.is_none_or(|then| (now - then) / 2 >= turn)
+            })
     }
 
     /// How a ticket behind the head waits before it sleeps.

@@ -11,10 +11,15 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use regex::Regex;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+/// Far longer than any file's models take.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Each file with a protocol, and the models that could notice a change to it.
 const FILES: &[(&str, &[&str])] = &[
@@ -171,16 +176,24 @@ fn first_failure(copy: &Path, models: &[&str]) -> Result<Option<String>> {
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .spawn()?;
-        let mut lines =
-            BufReader::new(run.stdout.take().ok_or("no pipe")?).lines().map_while(|line| line.ok());
-        let failure = lines.find(|line| line.ends_with("FAILED"));
-        if failure.is_some() {
+        let output = BufReader::new(run.stdout.take().ok_or("no pipe")?);
+        let (report, reported) = mpsc::channel();
+        std::thread::spawn(move || {
+            let failed = |line: String| {
+                Some(line.strip_prefix("test ")?.strip_suffix(" ... FAILED")?.to_owned())
+            };
+            report.send(output.lines().map_while(|line| line.ok()).find_map(failed))
+        });
+        let failure = reported.recv_timeout(PATIENCE);
+        if failure != Ok(None) {
             run.kill()?;
         }
-        if !run.wait()?.success() {
+        let has_passed = run.wait()?.success();
+        match failure.map_err(|_| format!("the models took over {PATIENCE:?}"))? {
+            Some(model) => return Ok(Some(model)),
             // A model that fails while it holds a lock fails again as it unwinds.
-            let name = failure.as_deref().and_then(|line| line.split(' ').nth(1));
-            return Ok(Some(name.unwrap_or("a model that aborted").into()));
+            None if !has_passed => return Ok(Some("a model that aborted".into())),
+            None => {}
         }
     }
     Ok(None)

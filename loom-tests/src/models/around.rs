@@ -171,7 +171,7 @@ fn batches_are_bounded_and_in_order() {
 
 #[test]
 fn a_rival_that_never_queues_cannot_starve_a_closure() {
-    Model::threads(2).preemptions(2).must_reach(&["overtaken"]).check(
+    Model::threads(2).preemptions(2).must_reach(&["sleep"]).check(
         || Combiner::new(false),
         |is_served, thread| {
             if thread == 0 {
@@ -186,7 +186,6 @@ fn a_rival_that_never_queues_cannot_starve_a_closure() {
             };
             let overtakes = (0..8).take_while(|_| !is_served.apply(section)).count();
             assert!(overtakes <= 4, "starved: overtaken {overtakes} times");
-            reach_if(overtakes == 4, "overtaken");
         },
         |_| (),
     );

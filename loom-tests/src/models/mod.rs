@@ -54,3 +54,10 @@ fn final_count<P: Policy>(mutex: &Mutex<Count, P>) -> u32 {
     assert!(!has_tickets(mutex), "a ticket was left behind");
     mutex.try_lock().expect("the lock was left held or reserved").get()
 }
+
+/// A mutex whose guard has been forgotten, for any thread to unlock.
+fn held<P: Policy>() -> Mutex<Count, P> {
+    let mutex = Mutex::default();
+    std::mem::forget(mutex.lock());
+    mutex
+}

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::{Count, Tiny, final_count};
+use super::{Count, Tiny, final_count, held};
 use crate::checker::Model;
 use crate::checker::world::{TIMEOUT, expire_timeouts, reach, reach_if, settle};
 use crate::sys;
@@ -82,11 +82,7 @@ fn unlock_fair_hands_the_lock_to_the_head() {
 /// Waiter `timed` has a timeout, which expires just then.
 fn queue_then_release<P: Policy + 'static>(model: Model, waiters: usize, timed: Option<usize>) {
     model.check(
-        || {
-            let mutex = Mutex::<Count, P>::default();
-            std::mem::forget(mutex.lock());
-            (mutex, RefCell::new(Vec::new()))
-        },
+        || (held::<P>(), RefCell::new(Vec::new())),
         move |(mutex, order), thread| {
             settle();
             if thread == waiters {

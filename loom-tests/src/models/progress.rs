@@ -7,9 +7,11 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::{Count, Tiny, has_tickets};
+use super::{Count, Tiny, has_tickets, held};
 use crate::checker::Model;
-use crate::checker::world::{TIMEOUT, advance_clock, lost_races, reach, reach_if, settle};
+use crate::checker::world::{
+    TIMEOUT, advance_clock, expire_timeouts, lost_races, reach, reach_if, settle,
+};
 use crate::tuned::{Fifo, Mutex, Policy};
 
 const VICTIM: usize = 0;
@@ -68,21 +70,16 @@ fn nobody_overtakes_a_fifo_ticket() {
     );
 }
 
-/// The lock is held while `waiters` threads queue. Then the holder relocks, each
-/// time after `section`, until they are all served or it has done so too often.
-fn relocking<P: Policy + 'static>(model: Model, waiters: usize, section: Duration, bound: u32) {
+/// The lock is held while `waiters` threads queue. Then the holder relocks
+/// until they are all served or it has done so too often.
+fn relocking<P: Policy + 'static>(model: Model, waiters: usize, bound: u32) {
     model.must_reach(&["the bound"]).check(
-        || {
-            let mutex = Mutex::<Count, P>::default();
-            std::mem::forget(mutex.lock());
-            mutex
-        },
+        held::<P>,
         move |mutex, thread| {
             settle();
             if thread < waiters {
                 return mutex.lock().add();
             }
-            advance_clock(section);
             // SAFETY: the setup forgot a guard.
             unsafe { mutex.force_unlock(Default::default()) };
             let mut overtakes = 0;
@@ -92,7 +89,6 @@ fn relocking<P: Policy + 'static>(model: Model, waiters: usize, section: Duratio
                 let Some(guard) = guard.filter(|served| (served.get() as usize) < waiters) else {
                     break reach_if(overtakes == bound, "the bound");
                 };
-                advance_clock(section);
                 drop(guard);
                 overtakes += 1;
                 assert!(overtakes <= bound, "starved: overtaken more than {bound} times");
@@ -104,13 +100,13 @@ fn relocking<P: Policy + 'static>(model: Model, waiters: usize, section: Duratio
 
 #[test]
 fn exhaustively_a_sleeping_head_is_overtaken_at_most_overtakes_times() {
-    relocking::<Tiny<1>>(Model::threads(2), 1, Duration::ZERO, 1);
+    relocking::<Tiny<1>>(Model::threads(2), 1, 1);
 }
 
 #[test]
 fn the_second_ticket_waits_two_turns_at_most() {
     // Both were drawn before the unlock, so there is no "plus one".
-    relocking::<Tiny<1>>(Model::threads(3).preemptions(2), 2, Duration::ZERO, 2);
+    relocking::<Tiny<1>>(Model::threads(3).preemptions(2), 2, 2);
 }
 
 struct TimeOnly;
@@ -119,11 +115,74 @@ impl Policy for TimeOnly {
     const OVERTAKES: Option<u16> = None;
 }
 
+/// If the victim draws a ticket during the rival's first section, the rival relocks
+/// until it is refused. `section` gets the number of overtakes so far.
+fn timed_turn(model: Model, section: fn(u32), bound: u32) {
+    model.must_reach(&["the bound"]).check(
+        held::<TimeOnly>,
+        move |mutex, thread| {
+            if thread == VICTIM {
+                return mutex.lock().add();
+            }
+            // SAFETY: the setup forgot a guard, which this stands for.
+            let mut guard = unsafe { mutex.make_guard_unchecked(Default::default()) };
+            // SAFETY: this only reads.
+            if !unsafe { mutex.raw() }.0.has_tickets() {
+                return;
+            }
+            for overtakes in 0.. {
+                assert!(overtakes <= bound, "starved: overtaken more than {bound} times");
+                section(overtakes);
+                drop(guard);
+                match mutex.try_lock().filter(|served| served.get() == 0) {
+                    Some(again) => guard = again,
+                    None => return reach_if(overtakes == bound, "the bound"),
+                }
+            }
+        },
+        |_| (),
+    );
+}
+
 #[test]
-fn a_turn_ends_in_time_although_the_head_never_runs() {
+fn the_holder_ends_a_turn_in_time_although_the_head_never_runs() {
     // The clock is read at unlocks 1, 2, 3 and 5: at 150, 300, 450 and 750 µs.
-    relocking::<TimeOnly>(Model::threads(2).preemptions(2), 1, Duration::from_micros(150), 4);
-    relocking::<TimeOnly>(Model::threads(2).preemptions(3), 1, Duration::from_micros(500), 0);
+    timed_turn(Model::threads(2).preemptions(2), |_| advance_clock(Duration::from_micros(150)), 4);
+    timed_turn(Model::threads(2).preemptions(3), |_| advance_clock(Duration::from_micros(500)), 0);
+}
+
+#[test]
+fn the_head_ends_a_turn_when_sections_suddenly_grow_long() {
+    // The holder would not read the clock again until the ninth unlock.
+    let section = |overtakes| {
+        if overtakes >= 5 {
+            advance_clock(TIMEOUT);
+            settle();
+        }
+    };
+    timed_turn(Model::threads(2).preemptions(2), section, 6);
+}
+
+#[test]
+fn a_head_that_times_out_does_not_renew_the_turn() {
+    Model::threads(3).preemptions(1).must_reach(&["sleep"]).check(
+        held::<TimeOnly>,
+        |mutex, thread| {
+            settle();
+            match thread {
+                0 => assert!(mutex.try_lock_for(TIMEOUT).is_none()),
+                1 => mutex.lock().add(),
+                _ => {
+                    expire_timeouts();
+                    settle();
+                    // SAFETY: the setup forgot a guard.
+                    unsafe { mutex.force_unlock(Default::default()) };
+                    assert_eq!(mutex.lock().get(), 1, "the turn was over");
+                }
+            }
+        },
+        |_| (),
+    );
 }
 
 #[test]
