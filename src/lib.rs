@@ -1,4 +1,25 @@
-#![doc = include_str!("../README.md")]
+//! Contention primitives for people who build concurrent data structures and runtimes.
+//!
+//! Contenders that retry in step collide for ever. Everything here breaks the
+//! symmetry the same way: race while racing is cheap, back off at random when it is
+//! not, and after a bounded number of losses take a ticket and wait your turn.
+//!
+//! | for                                         | use                          | feature   |
+//! | ------------------------------------------- | ---------------------------- | --------- |
+//! | a fast lock with a bound on waiting         | [`Mutex`], [`Condvar`]       | `std`     |
+//! | other bounds, or strict order               | [`tuned`], [`FairMutex`]     | `std`     |
+//! | a CAS loop                                  | [`cas`], [`Backoff`]         | none      |
+//! | a slow optimistic update among fast ones    | [`cas::Arbiter`]             | `std`     |
+//! | several locks in any order                  | `ordered`                    | `ordered` |
+//! | many threads queueing for short operations  | `combine`                    | `combine` |
+//! | counters and statistics                     | `shard`                      | `shard`   |
+//! | requests and transactions that may fail     | `retry`                      | `retry`   |
+//! | rate limits and thundering herds            | `pace`                       | `pace`    |
+//!
+//! Only `std` is on by default. Without it the crate is `no_std` and needs no
+//! allocator. `tokio` adds conveniences to `retry`. `arc_lock`, `send_guard` and
+//! `serde` are as in parking_lot, and `parking_lot` re-exports its `RwLock` and `Once`.
+
 #![no_std]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -49,3 +70,7 @@ pub use jitter::Jitter;
 pub use locks::*;
 #[cfg(any(feature = "retry", feature = "pace"))]
 pub use setting::InvalidSetting;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

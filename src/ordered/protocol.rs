@@ -8,8 +8,9 @@
 //!
 //! 1. `WATCHED` is set under the latch, and makes the owner take the latch to
 //!    release. So under the latch, a watched owner's ticket is alive.
-//! 2. A head sleeps only on a watched lock, and is woken by every release that it
-//!    watched and whenever it becomes head. So every new owner is judged.
+//! 2. A head sleeps only on a watched lock, whose release wakes it, so it judges
+//!    every new owner. A waiter that becomes head in its sleep need not be woken:
+//!    the last head, which was older, has judged the owner or is the owner.
 //! 3. A head that has often been woken in vain sets `OWED`. The next release then
 //!    makes the head the owner, and it cannot be overtaken for ever.
 //! 4. Wound-wait: the head wounds a younger owner, and a wounded transaction gives
@@ -140,12 +141,9 @@ impl Lock {
         };
 
         // SAFETY: it was inserted above.
-        let was_head = unsafe { line.remove(me) };
-        match line.head() {
-            // A next head that has not judged us is younger, and has no need to.
-            Some(_) if is_owner => _ = self.take_or_watch(&line, me, WATCHED),
-            Some(next) if was_head => line.wake(next),
-            _ => {}
+        unsafe { line.remove(me) };
+        if is_owner && line.head().is_some() {
+            self.take_or_watch(&line, me, WATCHED); // Invariant 2.
         }
         is_owner
     }
@@ -162,8 +160,9 @@ impl Lock {
         let word = self.word.fetch_byte_add(flags & !self.word.load(Relaxed).addr(), Acquire);
         let owner = owner_in(word);
         if owner.is_null() {
-            // Our flags keep everyone else from taking it.
-            self.word.swap(word_of(me, 0), Release);
+            // Our flags keep everyone else from taking it, and the latch publishes
+            // our ticket.
+            self.word.swap(word_of(me, 0), Relaxed);
         }
         // SAFETY: invariant 1.
         unsafe { owner.as_ref() }.filter(|&owner| !ptr::eq(owner, me))

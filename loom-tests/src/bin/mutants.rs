@@ -1,6 +1,6 @@
 //! Breaks a copy of the source in one way after another, and runs the models on each.
 //!
-//! `cargo run -p loom-tests --bin mutants [part of a path]`
+//! `cargo run -p loom-tests --bin mutants [parts of paths]`
 //!
 //! It fails if a mutant survives without an argument in `survivors.txt`, or if an
 //! argument there is for a mutant that did not survive.
@@ -48,7 +48,7 @@ const EVERYWHERE: &[(&str, &str)] = &[
     (r"\bAcqRel\b", "std::sync::atomic::Ordering::Release"),
     (r"\b(sys::light_fence\(\)|fence\(SeqCst\))", "()"),
     (r"\b(line\.wake|futex::wake|Ticket::wake)\(", "drop("),
-    (r"\bSignal::raise\(", "("),
+    (r"\bSignal::raise\(", "(|_| None::<crate::ticket::Wake>)("),
 ];
 
 /// Faults of logic: a file, a pattern that must match it once, and the replacement.
@@ -200,10 +200,13 @@ fn first_failure(copy: &Path, models: &[&str]) -> Result<Option<String>> {
 }
 
 fn main() -> Result {
-    let wanted = std::env::args().nth(1).unwrap_or_default();
-    let files = Vec::from_iter(FILES.iter().filter(|(file, _)| file.contains(&wanted)));
+    let wanted = Vec::from_iter(std::env::args().skip(1));
+    let files =
+        Vec::from_iter(FILES.iter().filter(|(file, _)| {
+            wanted.is_empty() || wanted.iter().any(|part| file.contains(part))
+        }));
     if files.is_empty() {
-        return Err(format!("no file with mutants has {wanted:?} in its path").into());
+        return Err(format!("no file with mutants has any of {wanted:?} in its path").into());
     }
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let copy = root.join("target/mutants");

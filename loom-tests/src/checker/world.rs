@@ -7,6 +7,7 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -43,6 +44,7 @@ pub(crate) struct World {
     coins: Vec<loom::sync::atomic::AtomicBool>,
     faults_left: u32,
     may_freeze: bool,
+    nodes: Vec<(Range<usize>, loom::cell::UnsafeCell<()>)>,
     globals: BTreeMap<GlobalKey, Box<dyn Any>>,
 }
 
@@ -82,6 +84,7 @@ pub(super) fn execute<S: 'static>(
         coins: Vec::new(),
         faults_left: 0,
         may_freeze: false,
+        nodes: Vec::new(),
         globals: BTreeMap::new(),
     })));
 
@@ -170,6 +173,25 @@ pub(crate) fn global<T: Any>(key: GlobalKey, new: fn() -> T) -> &'static T {
         // SAFETY: the box lives until the execution is over.
         unsafe { &*std::ptr::from_ref(global.downcast_ref().expect("a key has one type")) }
     })
+}
+
+/// A constructor is `const` and cannot tell loom that it writes. So a node counts
+/// as written when a pointer to it is first offered to an atomic.
+pub(crate) fn initialise(node: Range<usize>) {
+    let is_known =
+        || with(|world| world.nodes.iter().any(|(known, _)| known.contains(&node.start)));
+    if is_loom() && node.start > 0 && !is_known() {
+        let written = loom::cell::UnsafeCell::new(());
+        written.with_mut(|_| ());
+        with(|world| world.nodes.push((node, written)));
+    }
+}
+
+pub(crate) fn check_initialised(address: usize) {
+    with(|world| {
+        let nodes = world.nodes.iter().filter(|(node, _)| node.contains(&address));
+        nodes.for_each(|(_, written)| written.with(|_| ()));
+    });
 }
 
 pub(crate) fn count_lost_race() {

@@ -148,6 +148,11 @@ fn a_timeout_at_any_point_never_leaves_the_lock_reserved() {
                 } else {
                     assert!(sys::now() >= deadline, "it gave up early");
                     reach("abandoned");
+                    // The holder may still be handing over to nobody.
+                    if let Some(count) = mutex.try_lock() {
+                        count.add();
+                        expected.set(2);
+                    }
                 }
             },
             |(mutex, expected)| assert_eq!(final_count(mutex), expected.get()),

@@ -2,8 +2,8 @@
 //!
 //! They add what loom leaves out. A weak CAS may fail for no reason. A `SeqCst`
 //! load sees the latest store, which is right for the `SeqCst` stores that such
-//! loads look for. And dropping an atomic is a write, so touching a stack node whose
-//! owner may have returned is a race.
+//! loads look for. And building a node and dropping an atomic are writes, so
+//! touching a stack node too early or too late is a race.
 
 #![allow(dead_code, reason = "every type gets every method")]
 
@@ -26,6 +26,8 @@ pub(crate) trait Bits: Copy + PartialEq {
     const WIDTH: u32 = size_of::<Self>() as u32 * 8;
     fn to_bits(self) -> u64;
     fn from_bits(bits: u64) -> Self;
+    /// Called before the value is written to an atomic.
+    fn announce(self) {}
 }
 
 pub(crate) struct Atomic<T> {
@@ -71,6 +73,7 @@ impl<T: Bits> Atomic<T> {
     }
 
     fn encode(&self, value: T) -> u64 {
+        value.announce();
         value.to_bits().wrapping_sub(self.initial.to_bits()) << Self::SHIFT
     }
 
@@ -80,6 +83,7 @@ impl<T: Bits> Atomic<T> {
 
     fn word(&self) -> &Word {
         world::maybe_freeze();
+        world::check_initialised(std::ptr::from_ref(self).addr());
         self.word.get_or_init(world::fresh_word)
     }
 
@@ -216,6 +220,10 @@ impl<T> Bits for *mut T {
 
     fn from_bits(bits: u64) -> Self {
         std::ptr::with_exposed_provenance_mut(bits as usize)
+    }
+
+    fn announce(self) {
+        world::initialise(self.addr()..self.addr() + size_of::<T>());
     }
 }
 
