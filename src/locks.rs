@@ -41,9 +41,9 @@ use crate::tuned::{self, Adaptive, Fifo};
 ///
 /// # The bound
 ///
-/// A thread that finds the lock held spins for some tens of microseconds at
-/// most, then draws a ticket and sleeps. Tickets are served in order. Running
-/// threads may overtake the first ticket for one *turn*; then the lock is
+/// A thread that finds the lock held spins for some tens of microseconds and yields
+/// once at most. Then it draws a ticket and sleeps. Tickets are served in order.
+/// Running threads may overtake the first ticket for one *turn*; then the lock is
 /// reserved for it. With `n` tickets up to and including yours:
 ///
 /// ```text
@@ -52,9 +52,9 @@ use crate::tuned::{self, Adaptive, Fifo};
 /// ```
 ///
 /// The count always holds. The time assumes that `hold` is the longest critical
-/// section, that a woken thread gets a CPU within `wake-up`, and that the pace
-/// of locking is steady within a turn; if it suddenly slows, add a second
-/// `wake-up`. Timed waits have the same bounds. [`tuned`] offers others.
+/// section, that a woken thread gets a CPU within `wake-up`, and that the pace of
+/// locking is steady within a turn. If it suddenly slows, `hold` and `wake-up` can
+/// count three times. Timed waits have the same bounds. [`tuned`] offers others.
 ///
 /// While the lock is reserved, `is_locked` is `true` and `try_lock` fails,
 /// although no guard exists.
@@ -71,8 +71,9 @@ pub type RawMutex = tuned::RawMutex<Adaptive>;
 
 /// A [`Mutex`] in which nobody overtakes a ticket.
 ///
-/// Once threads sleep, every unlock waits for one to wake, so under contention
-/// it can be hundreds of times slower. Choose it when order matters more.
+/// Like parking_lot's, it lets threads race for a while as long as none has a
+/// ticket. Once threads sleep, every unlock waits for one to wake, so under
+/// contention it can be hundreds of times slower. Choose it when order matters more.
 ///
 /// ```
 /// let log = breakstep::FairMutex::new(Vec::new());
@@ -111,9 +112,10 @@ pub type MappedReentrantMutexGuard<'a, T> =
 
 /// A condition variable for [`Mutex`]. For its methods, see [`lock_api::Condvar`].
 ///
-/// It has no spurious wake-ups, notifies in order of arrival, and reports exactly
-/// how many threads it notified. `notify_all` moves them to the mutex's queue
-/// instead of waking them all. Waiters may use different mutexes.
+/// It has no spurious wake-ups, and reports exactly how many threads it notified.
+/// `notify_one` picks the oldest waiter. `notify_all` causes no stampede: it wakes
+/// eight at a time while the mutex is to be had, and otherwise moves the rest to the
+/// mutex's queue. Waiters may use different mutexes.
 ///
 /// ```
 /// use breakstep::{Condvar, Mutex};

@@ -21,7 +21,7 @@ macro_rules! shipped {
 }
 
 shipped! {
-    backoff = "../../src/backoff.rs";
+    backoff = "../../src/backoff/mod.rs";
     cas = "../../src/cas/mod.rs";
     clock = "../../src/clock.rs";
     combine = "../../src/combine.rs";

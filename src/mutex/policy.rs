@@ -21,12 +21,12 @@ pub trait Policy {
     const RETRIES: u32 = 4;
 
     /// How many times newcomers may overtake the head of the queue. `None` sets
-    /// no limit. The default is about 200 µs of the shortest sections.
+    /// no limit. The default is about 180 µs of the shortest sections.
     const OVERTAKES: Option<u16> = Some(32_768);
 
     /// For how long newcomers may overtake the head of the queue. `None` sets no
-    /// limit. A head that has a CPU to spin on ends the turn after a quarter of
-    /// this, since the hand-over then costs almost nothing.
+    /// limit. A turn ends after a quarter of this if the hand-over is cheap: the
+    /// head has a CPU to spin on, or one thread keeps the lock busy.
     const TURN: Option<Duration> = Some(Duration::from_micros(500));
 }
 

@@ -1,19 +1,22 @@
 //! Waiting at random.
 
+mod heat;
+
 use core::cell::Cell;
 use core::time::Duration;
 
 use crate::jitter::{self, Attempt, Jitter};
 use crate::sys;
 
-/// Losses in a row that are retried at once. A few say little about the word.
-const FREE_LOSSES: u32 = 3;
-/// The default ceiling of the first long spin. Two threads that fight over a
-/// cache line waste some hundreds of nanoseconds, so a delay must be ten times
+/// Losses in a row that are retried at once, unless the word is hot.
+const FREE_LOSSES: u32 = 2;
+/// The default ceiling of the first spin that waits. Some loops spin while another
+/// thread finishes an operation, which takes about this long.
+const SPIN_BASE_NANOS: u64 = 128;
+/// The default ceiling of any spin, and the wait on a hot word. Two threads that
+/// fight over a cache line waste a microsecond or two, so a delay must be ten times
 /// that to pay.
-const SPIN_BASE_NANOS: u64 = 4_000;
-/// The default ceiling of any spin: a few times the cost of a context switch.
-const SPIN_CAP_NANOS: u64 = 32_000;
+const SPIN_CAP_NANOS: u64 = 32_768;
 /// The first snooze: about one pause, as the awaited store is usually that near.
 const SNOOZE_BASE_NANOS: u64 = 32;
 /// The last snooze that spins. Beyond it, the other thread is likely preempted.
@@ -151,11 +154,12 @@ impl Backoff {
 
     /// Backs off after losing a race. It never yields or sleeps.
     ///
-    /// By default a loss is retried at once, unless the word has proved hot: this
-    /// loop has lost four times in a row, or (with `std`) this thread keeps losing
-    /// twice a microsecond or more. Then it waits for 2 to 32 µs. A loop that
-    /// retries with the value its last CAS returned is sure to lose after such a
-    /// wait, so the next retry is immediate again.
+    /// By default the first two losses are retried at once. Then waits, which grow
+    /// from about 0.1 to 33 µs, alternate with immediate retries: a loop that retries
+    /// with the value its last CAS returned is sure to lose just after a wait.
+    ///
+    /// With `std`, a thread that keeps losing twice a microsecond or more, and has no
+    /// call to [`snooze`](Self::snooze), takes the longest wait at once.
     #[inline(always)]
     pub fn spin(&self) {
         self.wait(Settings::spin);
@@ -218,11 +222,14 @@ impl Settings {
     #[cold]
     #[inline(never)]
     fn spin(&self, step: u32, previous: u64) -> u64 {
-        let (ladder, rung) = match (self.ladder, step.checked_sub(FREE_LOSSES)) {
-            (Some(ladder), _) => (ladder, step),
-            (None, _) if is_losing_often() => (Ladder::SPIN, u32::MAX),
-            (None, Some(late)) if late.is_multiple_of(2) => (Ladder::SPIN, late / 2),
-            (None, _) => return previous,
+        let (ladder, rung) = match self.ladder {
+            Some(ladder) => (ladder, step),
+            None if step < FREE_LOSSES && heat::count_loss() => (Ladder::SPIN, u32::MAX),
+            // Every other step waits, so each wait is four times the last.
+            None if step >= FREE_LOSSES && step.is_multiple_of(2) => {
+                (Ladder::SPIN, step - FREE_LOSSES)
+            }
+            None => return previous,
         };
         let nanos = self.draw(ladder, rung, step, previous);
         sys::pause(nanos);
@@ -232,6 +239,7 @@ impl Settings {
     #[cold]
     #[inline(never)]
     fn snooze(&self, step: u32, previous: u64) -> u64 {
+        heat::forget();
         let ladder = self.ladder.unwrap_or(Ladder::SNOOZE);
         // A ladder that never passes its cap must still come to yield.
         let is_spun_out =
@@ -257,37 +265,6 @@ impl Default for Backoff {
     fn default() -> Self {
         Self::new()
     }
-}
-
-/// Counts a loss, and returns whether this thread's last few came close together.
-///
-/// On the hottest word a thread seldom loses twice in a row, because a failed CAS
-/// leaves it owning the cache line. So this has to remember across operations.
-#[cfg(all(feature = "std", not(target_family = "wasm")))]
-fn is_losing_often() -> bool {
-    /// Losses between two readings of the clock.
-    const WINDOW: u64 = 6;
-    /// Threads that collide this often get less done than one would alone.
-    const HOT_WINDOW: Duration = Duration::from_nanos(WINDOW * 420);
-    sys::thread_local! {
-        static LOSSES: Cell<(u64, Option<std::time::Instant>)> = const { Cell::new((0, None)) };
-    }
-
-    let (losses, since) = LOSSES.get();
-    if losses + 1 < WINDOW {
-        LOSSES.set((losses + 1, since));
-        return false;
-    }
-    let now = sys::now();
-    let is_hot = since.is_some_and(|since| now - since < HOT_WINDOW);
-    // A random head start, or the same thread would give way every time.
-    LOSSES.set((if is_hot { sys::random() % WINDOW } else { 0 }, Some(now)));
-    is_hot
-}
-
-#[cfg(not(all(feature = "std", not(target_family = "wasm"))))]
-fn is_losing_often() -> bool {
-    false
 }
 
 #[cfg(test)]
