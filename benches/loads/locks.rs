@@ -33,6 +33,13 @@ impl Counting {
         cell
     }
 
+    /// breakstep and the peers, and for reference a shorter turn.
+    pub fn cell_with_short_turn(self, threads: usize) -> Cell {
+        let mut cell = self.cell(threads);
+        cell.contenders.push(self.on::<ShortTurn>(Role::Other));
+        cell
+    }
+
     /// One `FairMutex` against the other.
     pub fn fair_cell(self, threads: usize) -> Cell {
         let contenders =

@@ -5,6 +5,7 @@ use std::ops::DerefMut;
 use std::thread;
 use std::time::Duration;
 
+use breakstep::tuned;
 use harness::{Cell, Contender, Plan, Role, Sample};
 use spin::mutex::{SpinMutex, SpinMutexGuard, TicketMutex, TicketMutexGuard};
 
@@ -40,6 +41,7 @@ macro_rules! kinds {
 
 kinds! {
     Breakstep: "breakstep", breakstep::Mutex<T>, breakstep::MutexGuard<'a, T>;
+    ShortTurn: "breakstep, 40 µs turn", tuned::Mutex<T, Brief>, tuned::MutexGuard<'a, T, Brief>;
     BreakstepFair: "breakstep FairMutex", breakstep::FairMutex<T>, breakstep::FairMutexGuard<'a, T>;
     Std: "std", std::sync::Mutex<T>, std::sync::MutexGuard<'a, T>, unwrap;
     ParkingLot: "parking_lot 0.13", parking_lot::Mutex<T>, parking_lot::MutexGuard<'a, T>;
@@ -48,6 +50,13 @@ kinds! {
     ParkingLotFair: "parking_lot FairMutex", parking_lot::FairMutex<T>, parking_lot::FairMutexGuard<'a, T>;
     TicketSpin: "ticket spin lock", TicketMutex<T, Pauses<1>>, TicketMutexGuard<'a, T, Pauses<1>>;
     TestAndSet: "test-and-set, 64 pauses", SpinMutex<T, Pauses<64>>, SpinMutexGuard<'a, T, Pauses<64>>;
+}
+
+/// Shows what a shorter turn buys, and what it costs.
+pub struct Brief;
+
+impl tuned::Policy for Brief {
+    const TURN: Option<Duration> = Some(Duration::from_micros(40));
 }
 
 /// A family of mutexes that has a condition variable.

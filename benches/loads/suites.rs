@@ -90,7 +90,10 @@ pub const SUITES: &[Suite] = &[
     suite("alone", Ratios, 50, 9, || counting([(0, 0)], &[1])),
     suite("empty", Ratios, 100, 3, || counting([(0, 0)], &[2, 4, 8, 16, 32, 64, 128, 256])),
     suite("waits", Waits, 500, 3, || {
-        join([counting([(0, 0)], &[2, 8, 32, 256]), counting([(80, 200)], &[32, 256])])
+        join([
+            grid([Counting::nanos(0, 0)], &[2, 8, 32, 256], Counting::cell_with_short_turn),
+            counting([(80, 200)], &[32, 256]),
+        ])
     }),
     suite("grid", Ratios, 60, 3, || {
         counting(iproduct!([20, 200, 2_000, 10_000], [0, 100, 2_000, 20_000]), &[2, 4, 32, 256])

@@ -207,7 +207,6 @@ impl Backoff {
     fn wait(&self, wait: fn(&Settings, u32, u64) -> u64) {
         // A fresh value, built here. Copying the field would need it in memory.
         let Settings { ladder, jitter, attempts, seed } = self.settings;
-        let ladder = ladder.map(|Ladder { base, cap }| Ladder { base, cap });
         let step = self.step.replace(self.step.get().saturating_add(1));
         self.previous_nanos.set(wait(
             &Settings { ladder, jitter, attempts, seed },

@@ -1,7 +1,5 @@
 use core::sync::atomic::Ordering;
 
-use crate::sys::atomic;
-
 /// An integer, `bool` or pointer atomic of the standard library.
 pub trait Atomic: sealed::Attempt<Self::Value> {
     /// What it holds.
@@ -25,12 +23,12 @@ mod sealed {
 macro_rules! atomics {
     ($($width:literal: $($atomic:ident $(<$generic:ident>)? = $value:ty),*;)*) => {$($(
         #[cfg(target_has_atomic = $width)]
-        impl $(<$generic>)? Atomic for atomic::$atomic $(<$generic>)? {
+        impl $(<$generic>)? Atomic for crate::sys::atomic::$atomic $(<$generic>)? {
             type Value = $value;
         }
 
         #[cfg(target_has_atomic = $width)]
-        impl $(<$generic>)? sealed::Attempt<$value> for atomic::$atomic $(<$generic>)? {
+        impl $(<$generic>)? sealed::Attempt<$value> for crate::sys::atomic::$atomic $(<$generic>)? {
             #[inline(always)]
             fn attempt(
                 &self,
