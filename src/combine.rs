@@ -114,9 +114,8 @@ impl<T> Combiner<T> {
 
     /// The caller is the head, and so the only thread that takes requests out.
     fn serve_batch(&self) {
-        if !self.lock.try_lock() {
-            self.lock.lock_in_line(None);
-        }
+        // No try first: only a head in the lock's line can find it saturated.
+        self.lock.lock_in_line(None);
         let mut line = self.requests.open(0);
         let batch: [_; BATCH] = core::array::from_fn(|_| line.pop());
         let next_head = line.head().map(NonNull::from);

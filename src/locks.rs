@@ -42,7 +42,7 @@ use crate::tuned::{self, Adaptive, Fifo};
 /// # The bound
 ///
 /// A thread that finds the lock held spins for some tens of microseconds and yields
-/// once at most. Then it draws a ticket and sleeps. Tickets are served in order.
+/// twice at most. Then it draws a ticket and sleeps. Tickets are served in order.
 /// Running threads may overtake the first ticket for one *turn*; then the lock is
 /// reserved for it. With `n` tickets up to and including yours:
 ///

@@ -23,6 +23,9 @@ use crate::{Backoff, sys};
 /// How long to spin on a lock that shows no progress: about what it costs to
 /// sleep, be woken, and get a CPU back.
 const SPIN_NANOS: u64 = 20_000;
+/// A hold this long may mean that we took the holder's CPU when we woke up. If we
+/// spun on and queued, so would each later arrival, and the line would never drain.
+const SUSPICIOUS_NANOS: u64 = 3_000;
 /// The failed try took the cache line from the holder, who needs it to unlock.
 const FIRST_PAUSE_NANOS: u64 = 60;
 /// The backoff after seeing the lock free and losing it starts here...
@@ -66,7 +69,7 @@ impl<P: Policy> Lock<P> {
         if losses.is_completed() || (spin.pause(FIRST_PAUSE_NANOS) && self.volunteers_to_watch()) {
             return false;
         }
-        let mut has_met_reservation = false;
+        let (mut has_met_reservation, mut suspects) = (false, !Self::IS_FIFO && deadline.is_none());
         while self.flags.load(Relaxed) & futile == 0 {
             match self.state.load(Relaxed) {
                 FREE if self.try_lock() => return true,
@@ -77,12 +80,17 @@ impl<P: Policy> Lock<P> {
                         break;
                     }
                     sys::yield_now(); // The head may be waiting for this very CPU.
-                    (has_met_reservation, spin) = (true, Spin::up_to(CLAIM_NANOS));
+                    (has_met_reservation, suspects) = (true, false);
+                    spin = Spin::up_to(CLAIM_NANOS);
                 }
                 _ => {}
             }
             if losses.is_completed() || has_passed(deadline) {
                 break;
+            }
+            if suspects && spin.has_spent(SUSPICIOUS_NANOS) {
+                suspects = false;
+                sys::yield_if_cheap();
             }
             if !spin.poll() {
                 let Some(left) = yields.checked_sub(1) else { break };

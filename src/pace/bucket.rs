@@ -154,7 +154,7 @@ impl<C: Clock> Bucket<C> {
         self.token_ticks * u64::from(self.capacity)
     }
 
-    #[inline]
+    #[inline(always)]
     fn reserve(&self, tokens: u32, longest_wait_ticks: u64) -> Result<Reservation, Refused> {
         if tokens > self.capacity {
             return Err(Refused::OverCapacity { capacity: self.capacity });
