@@ -154,7 +154,7 @@ fn first_failure(copy: &Path, models: &[&str]) -> Result<Option<String>> {
             "--lib",
             "--no-run",
             "--config",
-            "profile.dev.package.loom-tests.opt-level=0",
+            "profile.test.package.loom-tests.opt-level=0",
         ])
         .env("CARGO_TARGET_DIR", copy.join("target"))
         .env("CARGO_TERM_COLOR", "never")

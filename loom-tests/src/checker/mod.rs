@@ -71,7 +71,8 @@ impl Model {
     }
 
     /// Assumes that no thread is kept off the CPU for long: a yield lets the others
-    /// run, and takes no time. Only for guarantees that state this assumption.
+    /// run until they stop, and takes no time.
+    /// Only for guarantees that state this assumption.
     pub(crate) fn timely(self) -> Self {
         Self { is_timely: true, ..self }
     }

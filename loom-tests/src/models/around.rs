@@ -76,24 +76,29 @@ fn three_transactions_neither_deadlock_nor_livelock() {
     }
 }
 
+fn crowd<R: Rule + 'static>(rule: fn() -> R) {
+    Model::threads(10).faults(4).must_reach(&["restarted"]).sample(
+        move || [(); 4].map(|()| ordered::Mutex::with_rule(Count::default(), rule())),
+        |locks, thread| {
+            let order = [0, 1, 2].map(|step| (thread / 2 + step * (1 + 2 * (thread % 2))) % 4);
+            reach_if(transact(locks, &order, thread as u32 % 2, 100) > 0, "restarted");
+        },
+        |locks| {
+            let total = ordered::run(|transaction| {
+                locks.iter().map(|lock| Ok(transaction.lock(lock)?.get())).sum()
+            });
+            assert_eq!(total, Ok(30));
+        },
+    );
+}
+
 #[test]
-fn a_crowd_of_transactions_finishes() {
-    fn crowd<R: Rule + 'static>(rule: fn() -> R) {
-        Model::threads(10).faults(4).must_reach(&["restarted"]).sample(
-            move || [(); 4].map(|()| ordered::Mutex::with_rule(Count::default(), rule())),
-            |locks, thread| {
-                let order = [0, 1, 2].map(|step| (thread / 2 + step * (1 + 2 * (thread % 2))) % 4);
-                reach_if(transact(locks, &order, thread as u32 % 2, 100) > 0, "restarted");
-            },
-            |locks| {
-                let total = ordered::run(|transaction| {
-                    locks.iter().map(|lock| Ok(transaction.lock(lock)?.get())).sum()
-                });
-                assert_eq!(total, Ok(30));
-            },
-        );
-    }
+fn a_crowd_finishes_under_wound_wait() {
     crowd(|| WoundWait);
+}
+
+#[test]
+fn a_crowd_finishes_under_wait_die() {
     crowd(|| WaitDie);
 }
 

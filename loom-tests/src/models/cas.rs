@@ -46,16 +46,19 @@ fn update_keeps_the_orderings_that_it_is_given() {
     );
 }
 
-/// The victim updates once. Each rival updates for as long as that spoils the
+/// The victim updates once, and gives its first `forfeits` attempts away to save
+/// preemptions. Each rival updates for as long as that spoils the
 /// victim's attempts, and never loses itself, so it takes no ticket.
-fn victim_attempts(model: Model, patience: u32, bound: u32) {
+fn victim_attempts(model: Model, threads: u32, forfeits: u32) {
+    // The documented bound needs a patience of one attempt for each thread.
+    let (patience, bound) = (threads, threads + threads);
     model.must_reach(&["the bound"]).check(
         move || (Arbiter::with_patience(patience), AtomicU8::new(0), Cell::new(0)),
         move |(arbiter, word, attempts), thread| {
             if thread == 0 {
                 arbiter.run(|| {
                     attempts.update(|count| count + 1);
-                    increment(word)
+                    (attempts.get() > forfeits).then(|| increment(word))?
                 });
                 return;
             }
@@ -74,8 +77,8 @@ fn victim_attempts(model: Model, patience: u32, bound: u32) {
 
 #[test]
 fn the_head_loses_at_most_once_to_each_other_thread() {
-    victim_attempts(Model::threads(2).timely(), 2, 2 + 2);
-    victim_attempts(Model::threads(3).preemptions(2).timely(), 1, 1 + 1);
+    victim_attempts(Model::threads(2).timely(), 2, 0);
+    victim_attempts(Model::threads(3).preemptions(5).timely(), 3, 3);
 }
 
 /// Fails `failures` times before it tries in earnest.

@@ -37,10 +37,20 @@ fn every_mutex_operation<P: Policy + 'static>(model: Model) {
     );
 }
 
+// One sample to a test, so that a printed schedule says what to replay it on.
+
 #[test]
-fn a_crowd_mixes_every_mutex_operation() {
+fn a_crowd_mixes_operations_with_tiny_bounds() {
     every_mutex_operation::<Tiny>(Model::threads(16).without_alarms());
+}
+
+#[test]
+fn a_crowd_mixes_operations_in_fifo_order() {
     every_mutex_operation::<Fifo>(Model::threads(8).without_alarms());
+}
+
+#[test]
+fn a_crowd_mixes_operations_as_shipped() {
     every_mutex_operation::<Adaptive>(Model::threads(12).spinning(1));
 }
 

@@ -30,10 +30,10 @@ pub(crate) fn pause(nanos: u64) -> u64 {
 
 /// Lets time pass and promises nothing, like a real yield.
 pub(crate) fn yield_now() {
-    match (world::with(|world| world.model.is_timely), world::is_loom()) {
-        (false, _) => world::advance_clock(Duration::from_millis(1)),
-        (true, true) => loom::thread::yield_now(),
-        (true, false) => shuttle::thread::yield_now(),
+    if world::with(|world| world.model.is_timely) {
+        world::settle_last();
+    } else {
+        world::advance_clock(Duration::from_millis(1));
     }
 }
 
