@@ -13,6 +13,7 @@ mod table;
 #[cfg(feature = "std")]
 mod yielding;
 
+#[cfg(target_has_atomic = "8")]
 pub(crate) use core::sync::atomic;
 
 #[cfg(feature = "std")]
