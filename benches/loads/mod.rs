@@ -7,5 +7,7 @@ mod mutexes;
 mod patterns;
 mod programs;
 mod sleep_scale;
+mod sleepers;
 mod structures;
 pub mod suites;
+mod timeouts;

@@ -18,17 +18,37 @@ fn release<K: WithCondvar, T: Send + 'static>(mutex: &K::Mutex<T>, condvars: &[K
     condvars.iter().for_each(K::notify_all);
 }
 
+/// When a thread calls `notify`. Both are common in real programs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Notify {
+    AfterUnlock,
+    UnderLock,
+}
+
+impl Notify {
+    #[inline(always)]
+    fn with<Guard>(self, guard: Guard, notify: impl FnOnce()) {
+        let _kept = (self == Self::UnderLock).then_some(guard);
+        notify();
+    }
+
+    fn suffix(self) -> &'static str {
+        if self == Self::UnderLock { ", notified under the lock" } else { "" }
+    }
+}
+
 /// A bounded queue. Half of the threads produce, and half consume.
 #[derive(Clone, Copy)]
 pub struct JobQueue {
     pub capacity: usize,
     /// The work to make a job, and again to do it.
     pub job: Duration,
+    pub notify: Notify,
 }
 
 impl Program for JobQueue {
     fn name(self) -> String {
-        format!("job queue of {}, {:?} jobs", self.capacity, self.job)
+        format!("job queue of {}, {:?} jobs{}", self.capacity, self.job, self.notify.suffix())
     }
 
     fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
@@ -59,8 +79,7 @@ impl Program for JobQueue {
                 assert_eq!(queue.pop_front(), Some(*done), "{} reordered the jobs", K::NAME);
                 *done += 1;
             }
-            drop(jobs);
-            K::notify_one(notified);
+            self.notify.with(jobs, || K::notify_one(notified));
             probe.work(work);
         };
         harness::run_until(
@@ -136,15 +155,15 @@ impl Program for Pool {
 /// `notify_one`; of more, the last to arrive calls `notify_all`.
 #[derive(Clone, Copy)]
 pub enum Rounds {
-    PingPong,
-    Broadcast,
+    PingPong(Notify),
+    Broadcast(Notify),
 }
 
 impl Program for Rounds {
     fn name(self) -> String {
         match self {
-            Self::PingPong => "condvar ping-pong".into(),
-            Self::Broadcast => "notify_all".into(),
+            Self::PingPong(notify) => format!("condvar ping-pong{}", notify.suffix()),
+            Self::Broadcast(notify) => format!("notify_all{}", notify.suffix()),
         }
     }
 
@@ -157,10 +176,9 @@ impl Program for Rounds {
             *arrived += 1;
             let round_end = arrived.next_multiple_of(threads);
             if *arrived == round_end {
-                drop(arrived);
                 return match self {
-                    Self::PingPong => K::notify_one(next_round),
-                    Self::Broadcast => K::notify_all(next_round),
+                    Self::PingPong(notify) => notify.with(arrived, || K::notify_one(next_round)),
+                    Self::Broadcast(notify) => notify.with(arrived, || K::notify_all(next_round)),
                 };
             }
             while *arrived < round_end && !is_winding_down() {

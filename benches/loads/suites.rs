@@ -10,7 +10,9 @@ use super::cas::{self, Against, Updating};
 use super::locks::Counting;
 use super::mutexes::Program;
 use super::patterns::{Blocked, Crowded, Pattern};
-use super::programs::{Cache, IdleNotify, JobQueue, Pool, Rounds, Scatter};
+use super::programs::{Cache, IdleNotify, JobQueue, Notify, Pool, Rounds, Scatter};
+use super::sleepers::{BesideIdlers, SlowStores};
+use super::timeouts::{TimedLocks, TimedWaits};
 use super::{sleep_scale, structures};
 
 /// What a suite's table shows.
@@ -82,7 +84,8 @@ const fn nanos(nanos: u64) -> Duration {
 }
 
 const HOSTILE: [(u64, u64); 4] = [(0, 0), (20, 100), (1_000, 2_000), (10_000, 0)];
-const JOBS: JobQueue = JobQueue { capacity: 16, job: nanos(200) };
+const JOBS: JobQueue = JobQueue { capacity: 16, job: nanos(200), notify: Notify::AfterUnlock };
+const NOTIFIES: [Notify; 2] = [Notify::AfterUnlock, Notify::UnderLock];
 
 use View::{Everyone, Ratios, Waits};
 
@@ -108,6 +111,20 @@ pub const SUITES: &[Suite] = &[
     }),
     suite("relock", Waits, 300, 3, || {
         grid([100_000, 2_000_000].map(nanos).map(Pattern::Relocker), &[2], Program::cell)
+    }),
+    suite("slow-stores", Waits, 1_000, 1, || vec![SlowStores.cell(2)]),
+    suite("timeouts", Ratios, 150, 3, || {
+        let loads = [(100, 1), (1_000, 5), (10_000, 5), (1_000, 50)]
+            .map(|(timeout, work)| (nanos(timeout * 1_000), nanos(work * 1_000)));
+        let threads = &[16, 256, 1_024];
+        join([
+            grid(
+                loads.map(|(timeout, work)| TimedLocks { timeout, work }),
+                threads,
+                TimedLocks::cell,
+            ),
+            grid(loads.map(|(timeout, work)| TimedWaits { timeout, work }), threads, Program::cell),
+        ])
     }),
     suite("blocked", Everyone, 2_000, 1, || vec![Blocked.cell(1_024)]),
     suite("spin-locks", Everyone, 100, 1, || {
@@ -139,16 +156,21 @@ pub const SUITES: &[Suite] = &[
         })
     }),
     suite("jobs", Ratios, 50, 3, || {
-        let queues = iproduct!([16, 1_024], [0, 1_000])
-            .map(|(capacity, job)| JobQueue { capacity, job: nanos(job) });
+        let queues = iproduct!(NOTIFIES, [16, 1_024], [0, 1_000])
+            .map(|(notify, capacity, job)| JobQueue { capacity, job: nanos(job), notify });
         grid(queues, &[2, 4, 16, 64], Program::cell)
     }),
     suite("programs", Waits, 200, 3, || {
         join([grid([Cache], &[2, 64], Program::cell), grid([Pool], &[2, 64], Program::cell)])
     }),
     suite("condvar", Ratios, 60, 5, || {
-        vec![IdleNotify.cell(1), Rounds::PingPong.cell(2), Rounds::Broadcast.cell(65)]
+        join([
+            vec![IdleNotify.cell(1)],
+            grid(NOTIFIES.map(Rounds::PingPong), &[2], Program::cell),
+            grid(NOTIFIES.map(Rounds::Broadcast), &[5, 65], Program::cell),
+        ])
     }),
+    suite("idlers", Ratios, 100, 1, || grid([0, 16_000].map(BesideIdlers), &[1], Program::cell)),
     suite("cas-alone", Ratios, 50, 9, || updating([(0, 0)], &[1], Against::NoBackoff)),
     suite("cas-hot", Ratios, 60, 3, || {
         updating([(0, 0)], &[2, 4, 16, 64, 256], Against::Crossbeam)
