@@ -87,28 +87,44 @@ fn escalate<R>(arbiter: &Arbiter, mut as_head: impl FnMut() -> Option<R>) -> R {
     arbiter.run(|| losses.next().map_or_else(&mut as_head, |_| None))
 }
 
-#[test]
-fn a_slow_update_gets_through_where_plain_retries_starve() {
+/// The most attempts that any of `calls` updates took, each lasting `length`, among
+/// two threads that update flat out.
+fn attempts_of_slow_updates(length: Duration, calls: u64) -> u32 {
     let (word, arbiter) = (AtomicU64::new(0), Arbiter::new());
-    let is_over = AtomicBool::new(false);
-    let attempt = || {
-        let seen = word.load(SeqCst);
-        thread::sleep(Duration::from_micros(200));
-        word.compare_exchange(seen, seen + 1, SeqCst, SeqCst).ok()
+    let (is_over, worst) = (AtomicBool::new(false), AtomicU32::new(0));
+    let slow_update = || {
+        let mut attempts = 0;
+        arbiter.run(|| {
+            attempts += 1;
+            worst.fetch_max(attempts, Relaxed);
+            is_over.fetch_or(attempts > 100, Relaxed);
+            let seen = word.load(SeqCst);
+            thread::sleep(length);
+            word.compare_exchange(seen, seen + 1, SeqCst, SeqCst).ok()
+        })
     };
     let counts = on_threads(3, |thread| {
         let mut count = 0;
         while !is_over.load(Relaxed) {
             match thread {
-                0 => arbiter.run(attempt),
+                0 => slow_update(),
                 _ => arbiter.update(&word, SeqCst, SeqCst, |n| n + 1),
             };
             count += 1;
-            is_over.fetch_or(thread == 0 && count == 50, Relaxed);
+            is_over.fetch_or(thread == 0 && count == calls, Relaxed);
         }
         count
     });
     assert_eq!(word.into_inner(), counts.iter().sum());
+    worst.into_inner()
+}
+
+#[test]
+fn a_slow_update_gets_through_where_plain_retries_starve() {
+    for (micros, calls) in [(200, 50), (1_600, 10), (5_000, 4), (50_000, 1)] {
+        let attempts = attempts_of_slow_updates(Duration::from_micros(micros), calls);
+        assert!(attempts <= 32, "an update of {micros} µs took {attempts} attempts");
+    }
 }
 
 #[test]

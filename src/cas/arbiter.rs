@@ -1,30 +1,22 @@
 //! Escalation for optimistic operations.
 //!
-//! A thread that keeps losing waits in [`line`](super::line), and as its head
-//! begins a *tenure* by storing a fresh number in `tenure`. Every thread reads
-//! that word before each attempt, and stands aside while it is nonzero.
-//!
-//! Standing aside is a courtesy: the operations are correct without it. So any
-//! thread that has seen one tenure last for [`LEASE`] ends it and carries on.
+//! A thread that keeps losing waits in [`line`](super::line), and as its head begins
+//! a tenure. Every thread looks for a tenure before each attempt, and stands aside
+//! while there is one. This file decides when a thread takes a ticket, and how long
+//! a lease it asks for.
 
 use core::cell::Cell;
 use core::fmt;
-use core::sync::atomic::Ordering::{self, Relaxed, SeqCst};
-use core::time::Duration;
-use std::boxed::Box;
+use core::sync::atomic::Ordering;
+use std::time::Instant;
 
 use super::Atomic;
-use super::line::{Place, TimedLine};
-use crate::sys::atomic::AtomicU32;
+use super::line::{Lease, Line, MOST_ATTEMPTS, Serving};
 use crate::{Backoff, sys};
 
-/// How long one thread can hold up the others. Waiting it out takes two leases
-/// and a try at the line's latch at worst, which stays under the promised 10 ms.
-pub(super) const LEASE: Duration = Duration::from_millis(3);
 /// Losses before the first ticket, and attempts in a tenure. A fast operation on
 /// the hottest word seldom loses this often.
 const PATIENCE: u32 = 8;
-const NO_TENURE: u32 = 0;
 
 sys::thread_local! {
     /// A call nested in a tenure must not wait, with others waiting for it.
@@ -54,26 +46,27 @@ sys::thread_local! {
 ///
 /// # Guarantees
 ///
-/// **Lock-free**, given a clock that advances and an allocator that does not
-/// block (taking a ticket allocates). A thread that stops anywhere, even as
-/// head, delays the others once, by under 10 ms plus their own wait for a CPU.
+/// The others stand aside for each of the head's attempts until its *lease* runs out.
+/// A lease is 3 ms, or if that is longer, two to four times the length of the
+/// caller's earlier attempts, up to 192 ms.
+///
+/// **Lock-free**, given a clock that advances. A thread that stops anywhere, even as
+/// head, delays the others once, by little more than a lease plus their own wait for
+/// a CPU. Nothing allocates.
 ///
 /// **Bounded attempts**, given that an attempt fails only when another operation
-/// of this arbiter succeeds, and that each head, once woken, is done in 3 ms.
-/// Then each other thread can spoil just the one attempt that it had begun, so
-/// a call takes at most `8 + n` attempts among `n ≤ 8` threads. With more threads
-/// the same holds unless they spoil eight attempts in a row, or heads follow each
-/// other for 3 ms, after which a bystander makes one attempt.
+/// of this arbiter succeeds, and that heads keep to their leases, which leaves room
+/// for attempts of 50 ms. Then each other thread can spoil just one of a head's
+/// attempts, so a call takes at most `8 + n` attempts among `n ≤ 8` threads. With
+/// more threads the same holds unless they spoil eight attempts in a row.
 ///
-/// A head that fails 8 times, overruns or panics loses its place, and takes its
-/// next ticket when its losses have doubled, so a closure that never succeeds costs the
-/// others next to nothing. Calls made from a head's closure only race.
+/// A head that overruns its lease queues again for a longer one. One that fails 8
+/// times, or overruns the longest, takes its next ticket when its losses have doubled,
+/// so a closure that never succeeds holds up the others ever more seldom. A head
+/// that panics gives up its place. Calls made from a head's closure only race.
 pub struct Arbiter {
-    /// Set and read with `SeqCst`, so an attempt that begins during a tenure sees it.
-    tenure: AtomicU32,
-    tenures_begun: AtomicU32,
+    line: Line,
     patience: u32,
-    line: TimedLine,
 }
 
 impl Arbiter {
@@ -84,12 +77,9 @@ impl Arbiter {
     }
 
     pub(crate) const fn with_patience(patience: u32) -> Self {
-        Self {
-            tenure: AtomicU32::new(NO_TENURE),
-            tenures_begun: AtomicU32::new(0),
-            patience,
-            line: TimedLine::new(),
-        }
+        assert!(patience <= MOST_ATTEMPTS);
+        // The second ticket wraps the counters, so every test of the line covers that.
+        Self { line: Line::starting_at(u32::MAX), patience }
     }
 
     /// Calls `attempt` until it returns `Some`.
@@ -101,14 +91,9 @@ impl Arbiter {
             return result;
         }
         core::hint::cold_path();
-        let (backoff, mut losses, mut head) = (Backoff::new(), 0_u64, None);
+        let mut loser = Loser::new(self);
         loop {
-            losses += u64::from(head.is_none());
-            head = self.after_loss(losses, head);
-            if head.is_none() {
-                backoff.spin();
-                self.stand_aside();
-            }
+            loser.prepare_attempt();
             if let Some(result) = attempt() {
                 return result;
             }
@@ -144,23 +129,9 @@ impl Arbiter {
         )
     }
 
-    /// Returns the tenure, if any, in which to make the next attempt.
-    #[cold]
-    #[inline(never)]
-    fn after_loss<'a>(&'a self, losses: u64, head: Option<Box<Head<'a>>>) -> Option<Box<Head<'a>>> {
-        if let Some(mut head) = head {
-            head.losses += 1;
-            return (head.losses < self.patience && self.tenure.load(Relaxed) == head.tenure)
-                .then_some(head);
-        }
-        let patience = u64::from(self.patience);
-        let is_due = losses.is_multiple_of(patience) && (losses / patience).is_power_of_two();
-        (is_due && !IN_TENURE.get()).then(|| Head::wait_in_line(self))
-    }
-
     #[inline]
     pub(crate) fn has_tenure(&self) -> bool {
-        self.tenure.load(SeqCst) != NO_TENURE
+        self.line.has_tenure()
     }
 
     #[inline]
@@ -172,66 +143,89 @@ impl Arbiter {
 
     #[cold]
     fn wait_out_tenure(&self) {
-        let (backoff, arrival) = (Backoff::new(), sys::now());
-        let (mut watched, mut since) = (NO_TENURE, arrival);
-        while !IN_TENURE.get() {
-            // In this order, the tenure is known to have lasted until `now`.
-            let now = sys::now();
-            match self.tenure.load(SeqCst) {
-                NO_TENURE => return,
-                tenure if tenure == watched && now - since >= LEASE => {
-                    // Its ticket goes too, or it would hold up the next to queue.
-                    if self.end(tenure) {
-                        self.line.evict_head();
-                    }
-                    return;
-                }
-                tenure if tenure == watched => backoff.snooze(),
-                // Heads may follow each other for ever, and must not starve us.
-                _ if watched != NO_TENURE && now - arrival >= LEASE => return,
-                tenure => (watched, since) = (tenure, sys::now()),
-            }
+        if !IN_TENURE.get() {
+            self.line.wait_out_tenure();
+        }
+    }
+}
+
+/// One call, from its first failed attempt on. Dropping it ends any tenure.
+struct Loser<'a> {
+    arbiter: &'a Arbiter,
+    backoff: Backoff,
+    /// Failed attempts outside tenures.
+    losses: u64,
+    /// The count of losses at which to take the next ticket.
+    ticket_due: u64,
+    /// When the last attempt began, if it was one whose length matters.
+    attempt_began: Option<Instant>,
+    lease: Lease,
+    tenure: Option<Serving>,
+}
+
+impl<'a> Loser<'a> {
+    #[inline]
+    fn new(arbiter: &'a Arbiter) -> Self {
+        Self {
+            arbiter,
+            backoff: Backoff::new(),
+            losses: 0,
+            ticket_due: arbiter.patience.into(),
+            attempt_began: None,
+            lease: Lease::LEAST,
+            tenure: None,
         }
     }
 
-    /// Returns whether it had not already ended.
-    fn end(&self, tenure: u32) -> bool {
-        self.tenure.compare_exchange(tenure, NO_TENURE, Relaxed, Relaxed).is_ok()
+    /// Follows a failed attempt, and returns when it is time for the next.
+    #[cold]
+    #[inline(never)]
+    fn prepare_attempt(&mut self) {
+        let Arbiter { line, patience } = self.arbiter;
+        let last_lease = self.lease;
+        if let Some(began) = self.attempt_began {
+            self.lease = last_lease.max(Lease::covering(sys::now() - began));
+        }
+        match self.tenure {
+            None => self.losses += 1,
+            Some(tenure) => {
+                let may_go_on = tenure.attempts() < *patience;
+                match may_go_on.then(|| line.begin_attempt(tenure, self.lease)).flatten() {
+                    Some(next) => self.tenure = Some(next),
+                    None => self.end_tenure(),
+                }
+                // A new ticket is worth taking at once only if it brings a longer lease.
+                self.ticket_due = if self.lease > last_lease { 0 } else { self.losses * 2 };
+            }
+        }
+        if self.tenure.is_none() && self.losses >= self.ticket_due && !IN_TENURE.get() {
+            self.tenure =
+                line.wait_for_head().and_then(|head| line.begin_attempt(head, self.lease));
+            IN_TENURE.set(self.tenure.is_some());
+        }
+        if self.tenure.is_none() {
+            self.backoff.spin();
+            self.arbiter.stand_aside();
+        }
+        let matters = self.tenure.is_some() || self.losses + 1 >= self.ticket_due;
+        self.attempt_began = matters.then(sys::now);
+    }
+
+    #[inline]
+    fn end_tenure(&mut self) {
+        if let Some(tenure) = self.tenure.take() {
+            IN_TENURE.set(false);
+            self.arbiter.line.serve_next(tenure);
+        }
     }
 }
 
-/// While this lives and its tenure lasts, other threads stand aside.
-struct Head<'a> {
-    arbiter: &'a Arbiter,
-    tenure: u32,
-    losses: u32,
-    /// Given up after the tenure has ended.
-    _place: Option<Place<'a>>,
-}
-
-impl<'a> Head<'a> {
-    fn wait_in_line(arbiter: &'a Arbiter) -> Box<Self> {
-        let _place = arbiter.line.wait_for_head();
-        // Odd, so never `NO_TENURE`, even when the count wraps.
-        let tenure = arbiter.tenures_begun.fetch_add(2, Relaxed) | 1;
-        let head = Box::new(Self { arbiter, tenure, losses: 0, _place });
-        // This ends any earlier tenure, whose head the line has given up on.
-        arbiter.tenure.swap(tenure, SeqCst);
-        IN_TENURE.set(true);
-        head
-    }
-}
-
-impl Drop for Head<'_> {
+impl Drop for Loser<'_> {
+    #[inline]
     fn drop(&mut self) {
-        IN_TENURE.set(false);
-        self.arbiter.end(self.tenure);
+        self.end_tenure();
     }
 }
-
-// A panic leaves no state behind: the tenure and the ticket end as it unwinds.
-impl core::panic::RefUnwindSafe for Arbiter {}
-impl core::panic::UnwindSafe for Arbiter {}
 
 impl Default for Arbiter {
     fn default() -> Self {

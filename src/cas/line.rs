@@ -1,128 +1,168 @@
 //! The arbiter's FIFO line, in which no thread depends on another to go on.
 //!
-//! A ticket on the stack would not do: its owner could not return while a stalled
-//! thread held the latch. So a ticket is boxed, and shared by its owner and the
-//! line. Each lets go of it once, and the second to do so frees it.
+//! It is two counters, as in a ticket lock: the next ticket to give out, and the
+//! ticket that is being served. The owner of that ticket is the *head*. When it
+//! sees that it is, it begins a *tenure*, during which other threads stand aside.
+//!
+//! | `serving` holds              | meaning                       | it may last for |
+//! | ---------------------------- | ----------------------------- | --------------- |
+//! | a ticket                     | the head has not begun        | the least lease |
+//! | a ticket, attempt and lease  | the head is in that attempt   | that lease      |
+//!
+//! Invariants:
+//!
+//! 1. `serving` only moves forward, by compare-and-swap, and never passes `tickets`.
+//! 2. Standing aside is a courtesy: the operations are correct without it. So any
+//!    thread that has seen one value outlast its lease serves the next ticket.
+//! 3. Nobody is woken, because whatever wakes a thread may take a lock that a
+//!    stopped thread holds. Waiters poll, and sleep between looks if it takes long.
 
-use core::ptr::NonNull;
 use core::time::Duration;
-use std::boxed::Box;
 
-use super::arbiter::LEASE;
-use crate::sys;
-use crate::sys::atomic::Ordering::{AcqRel, Relaxed};
-use crate::sys::atomic::{AtomicBool, AtomicU32};
-use crate::ticket::{Line, Queues, Spin, Ticket};
+use crate::sys::atomic::AtomicU32;
+use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
+use crate::{Backoff, sys};
 
-/// A thread that holds the latch for longer than this has been descheduled.
-const LATCH_TIMEOUT: Duration = Duration::from_millis(1);
-/// The head is usually done in less than a sleep would take.
-const SPIN_NANOS: u64 = 10_000;
+/// Tickets count in the top 24 bits of a word, and so wrap as the word does.
+const ONE_TICKET: u32 = 1 << 8;
+/// The next four bits count attempts, and the lowest four hold a [`Lease`].
+const ONE_ATTEMPT: u32 = 1 << 4;
+/// The most attempts that one tenure can count.
+pub(super) const MOST_ATTEMPTS: u32 = ONE_TICKET / ONE_ATTEMPT - 1;
 
-/// Whether one of the ticket's two sharers has let go.
-type LetGo = AtomicBool;
+/// A waiter yields until the line has stood still for this long, and then sleeps.
+/// The shortest sleep takes about an eighth of it.
+const YIELD_FOR: Duration = Duration::from_micros(500);
+/// Each sleep is this share of the time that the line has stood still.
+const NAP_SHARE: u32 = 8;
+/// A ticket's owner must wake in time to begin its tenure.
+const LONGEST_NAP_IN_LINE: Duration = Duration::from_millis(1);
 
-pub(super) struct TimedLine {
-    queues: Queues<LetGo>,
-    /// Heads removed so far. While it changes, the line is moving.
-    served: AtomicU32,
-    /// The last wait for the latch timed out, so the next does not wait.
-    is_jammed: AtomicBool,
-}
+/// For how long the others stand aside for one attempt: 3 ms, doubled this often.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Lease(u32);
 
-/// A thread's place in the line, given up on drop.
-pub(super) struct Place<'a> {
-    line: &'a TimedLine,
-    ticket: NonNull<Ticket<LetGo>>,
-}
+impl Lease {
+    /// About a time slice, so that a head which loses its CPU once can still finish.
+    pub(super) const LEAST: Self = Self(0);
+    /// 192 ms, which is enough for an attempt of 50 ms that has half of a CPU.
+    const MOST: Self = Self(6);
 
-impl TimedLine {
-    pub(super) const fn new() -> Self {
-        Self { queues: Queues::new(), served: AtomicU32::new(0), is_jammed: AtomicBool::new(false) }
+    /// The least lease that is twice as long as `attempt`, or else the most.
+    pub(super) fn covering(attempt: Duration) -> Self {
+        (0..Self::MOST.0)
+            .map(Self)
+            .find(|lease| lease.length() / 2 >= attempt)
+            .unwrap_or(Self::MOST)
     }
 
-    /// Returns as head, or else as soon as the line proves to be jammed.
-    #[cold]
-    pub(super) fn wait_for_head(&self) -> Option<Place<'_>> {
-        let ticket = Box::new(Ticket::new(LetGo::new(false)));
-        let mut line = self.open()?;
-        let place = Place { line: self, ticket: NonNull::from(Box::leak(ticket)) };
-        // SAFETY: we have not let go.
-        let ticket = unsafe { place.ticket.as_ref() };
-        self.advance(&mut line, false);
-        // SAFETY: it is new, and lives until the line has let go of it.
-        let mut is_head = unsafe { line.push(place.ticket) };
-        drop(line);
+    fn length(self) -> Duration {
+        Duration::from_millis(3 << self.0)
+    }
+}
 
-        while !is_head {
-            let served = self.served.load(Relaxed);
-            is_head = ticket.signal.wait(Spin::up_to(SPIN_NANOS), Some(sys::now() + LEASE));
-            if !is_head && self.served.load(Relaxed) == served {
-                let mut line = self.open()?;
-                // Others behind the stuck head may have been quicker to remove it.
-                let is_stuck = self.served.load(Relaxed) == served && !line.is_head(ticket);
-                self.advance(&mut line, is_stuck);
+/// A value of `serving`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Serving(u32);
+
+impl Serving {
+    fn ticket(self) -> u32 {
+        self.0 & !(ONE_TICKET - 1)
+    }
+
+    /// How many attempts the head has begun in its tenure.
+    pub(super) fn attempts(self) -> u32 {
+        self.0 % ONE_TICKET / ONE_ATTEMPT
+    }
+
+    #[inline]
+    fn is_tenure(self) -> bool {
+        !self.0.is_multiple_of(ONE_TICKET)
+    }
+
+    fn lease(self) -> Lease {
+        Lease(self.0 % ONE_ATTEMPT)
+    }
+}
+
+pub(super) struct Line {
+    tickets: AtomicU32,
+    /// A tenure is stored and looked for with `SeqCst`, so an attempt that begins
+    /// during one sees it. Neither word publishes any data.
+    serving: AtomicU32,
+}
+
+impl Line {
+    pub(super) const fn starting_at(ticket: u32) -> Self {
+        let word = ticket.wrapping_mul(ONE_TICKET);
+        Self { tickets: AtomicU32::new(word), serving: AtomicU32::new(word) }
+    }
+
+    #[inline]
+    fn serving(&self) -> Serving {
+        Serving(self.serving.load(SeqCst))
+    }
+
+    #[inline]
+    pub(super) fn has_tenure(&self) -> bool {
+        self.serving().is_tenure()
+    }
+
+    /// Draws a ticket and waits until it is served, or until it has been passed over.
+    pub(super) fn wait_for_head(&self) -> Option<Serving> {
+        let ticket = self.tickets.fetch_add(ONE_TICKET, Relaxed);
+        let is_waiting = |serving: Serving| {
+            let place = |ticket: u32| ticket.wrapping_sub(serving.ticket()).cast_signed();
+            // The upper limit matters if the tickets wrapped while we were stopped.
+            (1..place(self.tickets.load(Relaxed))).contains(&place(ticket))
+        };
+        Some(self.wait_while(LONGEST_NAP_IN_LINE, is_waiting)).filter(|seen| seen.0 == ticket)
+    }
+
+    /// Begins the head's next attempt, unless its ticket is no longer being served.
+    pub(super) fn begin_attempt(&self, last: Serving, lease: Lease) -> Option<Serving> {
+        let next = last.ticket() + (last.attempts() + 1) * ONE_ATTEMPT + lease.0;
+        self.serving.compare_exchange(last.0, next, SeqCst, Relaxed).ok().map(|_| Serving(next))
+    }
+
+    /// Serves the next ticket, unless `serving` has changed from `seen`.
+    pub(super) fn serve_next(&self, seen: Serving) {
+        let next = seen.ticket().wrapping_add(ONE_TICKET);
+        let _ = self.serving.compare_exchange(seen.0, next, Relaxed, Relaxed);
+    }
+
+    /// Stands aside until there is no tenure.
+    pub(super) fn wait_out_tenure(&self) {
+        let (arrival, mut first) = (sys::now(), None);
+        self.wait_while(Duration::MAX, |serving| {
+            // Heads may follow each other for ever, and must not starve us.
+            let is_first = *first.get_or_insert(serving.ticket()) == serving.ticket();
+            serving.is_tenure() && (is_first || sys::now() - arrival < Lease::LEAST.length())
+        });
+    }
+
+    /// Polls `serving`, and returns the first value that `must_wait` lets pass.
+    fn wait_while(
+        &self,
+        longest_nap: Duration,
+        mut must_wait: impl FnMut(Serving) -> bool,
+    ) -> Serving {
+        let (backoff, mut watched) = (Backoff::new(), None);
+        loop {
+            // In this order, the value is known to have lasted until `now`.
+            let (now, serving) = (sys::now(), self.serving());
+            if !must_wait(serving) {
+                return serving;
+            }
+            watched.take_if(|(earlier, _)| *earlier != serving);
+            let lasted = now - watched.get_or_insert_with(|| (serving, sys::now())).1;
+            if lasted >= serving.lease().length() {
+                self.serve_next(serving); // Invariant 2.
+            } else if lasted < YIELD_FOR {
+                backoff.snooze();
+            } else {
+                sys::sleep(longest_nap.min(lasted / NAP_SHARE));
             }
         }
-        Some(place)
-    }
-
-    pub(super) fn evict_head(&self) {
-        if let Some(mut line) = self.open() {
-            self.advance(&mut line, true);
-        }
-    }
-
-    fn open(&self) -> Option<Line<'_, LetGo>> {
-        let timeout = if self.is_jammed.load(Relaxed) { Duration::ZERO } else { LATCH_TIMEOUT };
-        let line = self.queues.open_until(0, sys::now() + timeout);
-        self.is_jammed.swap(line.is_none(), Relaxed);
-        line
-    }
-
-    /// Removes the head if `evict`, and every head whose owner has left. Wakes
-    /// the new head, if there is one.
-    fn advance(&self, line: &mut Line<'_, LetGo>, evict: bool) {
-        let mut has_moved = false;
-        while line.head().is_some_and(|head| head.data.load(Relaxed) || (evict && !has_moved))
-            && let Some(head) = line.pop()
-        {
-            // SAFETY: the line had not let go of it.
-            unsafe { let_go(head) };
-            self.served.fetch_add(1, Relaxed);
-            has_moved = true;
-        }
-        if let Some(head) = line.head().filter(|_| has_moved) {
-            line.wake(head);
-        }
-    }
-}
-
-/// # Safety
-///
-/// The caller is one of the ticket's two sharers, and uses it no more.
-unsafe fn let_go(ticket: NonNull<Ticket<LetGo>>) {
-    // SAFETY: the first to let go releases its uses, and the second acquires them.
-    unsafe {
-        if ticket.as_ref().data.swap(true, AcqRel) {
-            drop(Box::from_raw(ticket.as_ptr()));
-        }
-    }
-}
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        // SAFETY: this is the owner's share.
-        unsafe { let_go(self.ticket) };
-        if let Some(mut line) = self.line.open() {
-            self.line.advance(&mut line, false);
-        }
-    }
-}
-
-impl Drop for TimedLine {
-    fn drop(&mut self) {
-        // Frees what owners left behind while the latch was jammed.
-        self.advance(&mut self.queues.open(0), false);
     }
 }

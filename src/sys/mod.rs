@@ -50,7 +50,10 @@ cfg_select! {
 }
 
 #[cfg(feature = "std")]
-pub(crate) use std::{thread::yield_now, thread_local};
+pub(crate) use std::{
+    thread::{sleep, yield_now},
+    thread_local,
+};
 
 /// How many threads must be getting up at once to hide the time that an idle CPU
 /// takes to wake.

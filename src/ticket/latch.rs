@@ -7,11 +7,9 @@
 //! running, and from then on nobody else can take the word.
 
 use core::ptr;
-use std::time::Instant;
 
-use super::signal::{Signal, has_passed};
+use super::signal::Signal;
 use super::spin::Spin;
-use crate::Backoff;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicPtr, AtomicU32};
 use crate::sys::futex;
@@ -51,19 +49,6 @@ impl Latch {
         if !self.try_take(FREE) {
             self.acquire_contended();
         }
-    }
-
-    /// Races for the latch until `deadline`. It never queues, because a place in
-    /// the queue cannot be given up.
-    pub(super) fn acquire_until(&self, deadline: Instant) -> bool {
-        let backoff = Backoff::new();
-        while !self.try_take(FREE) {
-            if has_passed(Some(deadline)) {
-                return false;
-            }
-            backoff.snooze();
-        }
-        true
     }
 
     #[cold]

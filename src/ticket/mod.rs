@@ -4,14 +4,12 @@
 //! allocates nothing, no counter can wrap, and leaving from any position takes
 //! constant time and leaves nothing behind.
 //!
-//! One [`Queues`] holds a line for each key. Only the head of a line links to the
-//! head of the next, so finding a line never walks past another's waiters:
+//! One [`Queues`] holds a line for each key. Only the head of a line is in the
+//! [`tree`] of keys, so finding a line never walks past another's waiters.
 //!
-//! ```text
-//! first ─▶ head of key A ─▶ head of key B ─▶ null
-//!            ⇅                ⇅
-//!          ring of A        ring of B
-//! ```
+//! Every primitive keeps its `Queues` in a static table, and not in itself. So it
+//! stays small, it can be freed while its last user is still closing the line, and
+//! a forked child can forget the tickets of the threads that it does not have.
 //!
 //! Invariants:
 //!
@@ -23,14 +21,15 @@
 mod latch;
 mod signal;
 mod spin;
+mod tree;
 
 use core::cell::Cell;
 use core::ptr::NonNull;
-use std::time::Instant;
 
 use latch::Latch;
 pub(crate) use signal::{Signal, Wake, has_passed};
 pub(crate) use spin::Spin;
+use tree::Branches;
 
 use crate::sys::UnsafeCell;
 
@@ -44,8 +43,8 @@ pub(crate) struct Ticket<T> {
     key: Latched<usize>,
     behind: Latched<NonNull<Self>>,
     ahead: Latched<NonNull<Self>>,
-    /// Meaningful in a head only.
-    next_line: Link<T>,
+    /// Empty unless this is a head.
+    branches: Branches<T>,
 }
 
 impl<T> Ticket<T> {
@@ -56,7 +55,7 @@ impl<T> Ticket<T> {
             key: Latched::new(0),
             behind: Latched::new(NonNull::dangling()),
             ahead: Latched::new(NonNull::dangling()),
-            next_line: Latched::new(None),
+            branches: Branches::new(),
         }
     }
 
@@ -91,11 +90,18 @@ impl<V: Copy> Latched<V> {
     }
 }
 
+impl<T> Link<T> {
+    fn take(&self) -> Option<NonNull<Ticket<T>>> {
+        self.get().inspect(|_| self.set(None))
+    }
+}
+
 /// Any number of lines behind one latch, which also guards an `S`.
+#[repr(C)] // Keeps the heads in the cache line of the latch.
 pub(crate) struct Queues<T, S = ()> {
     latch: Latch,
+    heads: Branches<T>,
     state: UnsafeCell<S>,
-    first: Link<T>,
 }
 
 // SAFETY: the latch guards the links, and other threads get only `&T`.
@@ -111,22 +117,13 @@ impl<T> Queues<T> {
 
 impl<T, S> Queues<T, S> {
     pub(crate) const fn with_state(state: S) -> Self {
-        Self { latch: Latch::new(), state: UnsafeCell::new(state), first: Latched::new(None) }
+        Self { latch: Latch::new(), heads: Branches::new(), state: UnsafeCell::new(state) }
     }
 
     /// Takes the latch, which starves nobody, and opens the line for `key`.
     pub(crate) fn open(&self, key: usize) -> Line<'_, T, S> {
         self.latch.acquire();
         Line { queues: self, key, wake: Cell::new(None) }
-    }
-
-    /// Like [`open`](Self::open), for callers that a stalled thread must not stop.
-    pub(crate) fn open_until(&self, key: usize, deadline: Instant) -> Option<Line<'_, T, S>> {
-        self.latch.acquire_until(deadline).then(|| Line {
-            queues: self,
-            key,
-            wake: Cell::new(None),
-        })
     }
 }
 
@@ -152,23 +149,13 @@ impl<T, S> Line<'_, T, S> {
         self.queues.state.with_mut(|state| action(unsafe { &mut *state }))
     }
 
-    fn follow(&self, link: &Link<T>) -> Option<&Ticket<T>> {
-        // SAFETY: a link leads to a ticket in a line (invariant 2).
-        link.get().map(|ticket| unsafe { ticket.as_ref() })
-    }
-
-    /// The link that leads to our head, or else the empty one at the end of all heads.
     fn link_to_head(&self) -> &Link<T> {
-        let mut link = &self.queues.first;
-        while let Some(other) = self.follow(link).filter(|head| head.key.get() != self.key) {
-            link = &other.next_line;
-        }
-        link
+        self.queues.heads.find(self.key)
     }
 
     /// The ticket that has waited longest.
     pub(crate) fn head(&self) -> Option<&Ticket<T>> {
-        self.follow(self.link_to_head())
+        self.queues.heads.follow(self.link_to_head())
     }
 
     /// Every ticket, head first.
@@ -211,7 +198,6 @@ impl<T, S> Line<'_, T, S> {
             let new = ticket.as_ref();
             new.key.set(self.key);
             let Some(head) = link.get() else {
-                new.next_line.set(None);
                 link.set(Some(ticket));
                 Self::join(ticket, ticket);
                 return true;
@@ -224,8 +210,7 @@ impl<T, S> Line<'_, T, S> {
             Self::join(ticket, ahead.as_ref().behind.get());
             Self::join(ahead, ticket);
             if is_head {
-                new.next_line.set(head.as_ref().next_line.get());
-                link.set(Some(ticket));
+                self.queues.heads.put(link, ticket);
             }
             is_head
         }
@@ -242,10 +227,9 @@ impl<T, S> Line<'_, T, S> {
         // SAFETY: it is in the line, and so are its neighbours (invariant 2).
         unsafe {
             if behind == ticket.into() {
-                link.set(ticket.next_line.get());
+                self.queues.heads.remove(link);
             } else if was_head {
-                behind.as_ref().next_line.set(ticket.next_line.get());
-                link.set(Some(behind));
+                self.queues.heads.put(link, behind);
             }
             Self::join(ticket.ahead.get(), behind);
         }

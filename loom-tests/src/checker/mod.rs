@@ -14,6 +14,17 @@ fn is_deep() -> bool {
     std::env::var_os("BREAKSTEP_DEEP").is_some_and(|value| !value.is_empty() && value != "0")
 }
 
+/// What a yield, or a sleep that nobody ends, does for the other threads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Scheduler {
+    /// Nothing: time passes whether they run or not.
+    Hostile,
+    /// They run until they stop, and no time passes.
+    Timely,
+    /// They run until they stop, and then time passes up to the next timer.
+    Punctual,
+}
+
 /// The size of a model, and the machine that it runs on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Model {
@@ -24,7 +35,7 @@ pub(crate) struct Model {
     paths: &'static [&'static str],
     pub(crate) spins: bool,
     pub(crate) without_alarms: bool,
-    pub(crate) is_timely: bool,
+    pub(crate) scheduler: Scheduler,
     pub(crate) random: u64,
 }
 
@@ -39,7 +50,7 @@ impl Model {
             paths: &[],
             spins: false,
             without_alarms: false,
-            is_timely: false,
+            scheduler: Scheduler::Hostile,
             random: 1,
         }
     }
@@ -74,7 +85,12 @@ impl Model {
     /// run until they stop, and takes no time.
     /// Only for guarantees that state this assumption.
     pub(crate) fn timely(self) -> Self {
-        Self { is_timely: true, ..self }
+        Self { scheduler: Scheduler::Timely, ..self }
+    }
+
+    /// Like [`timely`](Self::timely), for guarantees about threads that take their time.
+    pub(crate) fn punctual(self) -> Self {
+        Self { scheduler: Scheduler::Punctual, ..self }
     }
 
     /// The model fails unless some execution reaches each of these.

@@ -16,12 +16,15 @@ use super::engine::{Engine, Handle, Word};
 
 /// Models keep their own deadlines within this. Later ones are a head's alarm.
 pub(crate) const TIMEOUT: Duration = Duration::from_millis(2);
+/// A thread that sleeps for no longer than this is polling, and has not settled.
+const POLL: Duration = Duration::from_micros(200);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Status {
     Running,
     Asleep { word: usize, deadline: Option<Instant>, is_alarm: bool },
-    Settling { is_last: bool },
+    Settling,
+    Yielding { order: u32 },
     Frozen,
     Done,
 }
@@ -42,6 +45,7 @@ pub(crate) struct World {
     threads: Vec<Thread>,
     words: Vec<loom::sync::atomic::AtomicU64>,
     coins: Vec<loom::sync::atomic::AtomicBool>,
+    yields: u32,
     faults_left: u32,
     may_freeze: bool,
     nodes: Vec<(Range<usize>, loom::cell::UnsafeCell<()>)>,
@@ -82,6 +86,7 @@ pub(super) fn execute<S: 'static>(
         threads: (0..model.threads).map(thread).collect(),
         words,
         coins: Vec::new(),
+        yields: 0,
         faults_left: 0,
         may_freeze: false,
         nodes: Vec::new(),
@@ -244,16 +249,27 @@ pub(crate) fn time_out(deadline: Instant) {
 
 /// Waits until no other thread can run. Of several that wait, the lowest goes first.
 pub(crate) fn settle() {
-    suspend(Status::Settling { is_last: false });
+    suspend(Status::Settling);
 }
 
-/// Like [`settle`], but goes on only after every thread that called that.
+/// Like [`settle`], but goes on only after every thread that called that. Of several
+/// that wait, the first to come goes first.
 pub(crate) fn settle_last() {
-    suspend(Status::Settling { is_last: true });
+    let order = with(|world| {
+        world.yields += 1;
+        world.yields
+    });
+    suspend(Status::Yielding { order });
+}
+
+/// Sleeps until no thread can run and no timer is due sooner.
+pub(crate) fn sleep_for(duration: Duration) {
+    sleep(0, Some(with(|world| world.now) + duration));
 }
 
 pub(crate) fn sleep(word: usize, deadline: Option<Instant>) {
     reach("sleep");
+    reach_if(deadline == Some(with(|world| world.now) + POLL), "polled");
     let is_alarm = deadline > Some(with(|world| world.now) + TIMEOUT);
     suspend(Status::Asleep { word, deadline, is_alarm });
 }
@@ -298,9 +314,15 @@ impl World {
             };
             (!(is_alarm && self.model.without_alarms)).then_some((index, Some(at)))
         });
-        let settling = |is_last| self.find(|status| status == Status::Settling { is_last });
-        let settling = settling(false).or(settling(true)).map(|index| (index, None));
-        let next = settling.or(timers.min_by_key(|&(_, at)| at));
+        let yielding = self.threads.iter().enumerate().filter_map(|(index, thread)| {
+            let Status::Yielding { order } = thread.status else { return None };
+            Some((order, index))
+        });
+        let settling = self.find(|status| status == Status::Settling);
+        let settling = settling.or(yielding.min().map(|(_, index)| index));
+        let settling = settling.map(|index| (index, None));
+        let timer = timers.min_by_key(|&(_, at)| at);
+        let next = timer.filter(|&(_, at)| at <= Some(self.now + POLL)).or(settling).or(timer);
         let is_asleep = self.find(|status| matches!(status, Status::Asleep { .. })).is_some();
         assert!(next.is_some() || !is_asleep, "stuck: a thread sleeps and nothing will wake it");
         next.or(self.find(|status| status == Status::Frozen).map(|index| (index, None)))

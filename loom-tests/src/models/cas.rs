@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Count;
 use crate::cas::{self, Arbiter};
 use crate::checker::Model;
-use crate::checker::world::{reach, reach_if, settle, settle_last, unobserved};
+use crate::checker::world::{reach, reach_if, settle, settle_last, sleep_for, unobserved};
 use crate::sys;
 use crate::sys::atomic::AtomicU8;
 
@@ -81,6 +81,83 @@ fn the_head_loses_at_most_once_to_each_other_thread() {
     victim_attempts(Model::threads(3).preemptions(5).timely(), 3, 3);
 }
 
+/// Every thread gives away as many attempts as earn it a ticket, `rounds` times over.
+/// The victim's attempts are spoiled only by the others' successes, which may come
+/// from their tenures, from before they queue, or from standing aside for too long.
+fn attempts_among_ticket_holders(model: Model, threads: u32, rounds: u32) {
+    let (patience, bound) = (threads, threads + threads);
+    model.check(
+        move || (Arbiter::with_patience(patience), AtomicU8::new(0)),
+        move |(arbiter, word), thread| {
+            // A rival's last call succeeds at once, so it may be under way as a tenure begins.
+            let calls = if thread == 0 { 1 } else { rounds + 1 };
+            for call in 0..calls {
+                let (forfeits, mut attempts) = (if call < rounds { patience } else { 0 }, 0);
+                arbiter.run(|| {
+                    attempts += 1;
+                    assert!(attempts <= bound, "starved: more than {bound} attempts");
+                    let queues_next = attempts == forfeits && arbiter.has_tenure();
+                    reach_if(queues_next, "queued behind a tenure");
+                    (attempts > forfeits).then(|| increment(word))?
+                });
+                reach_if(attempts == bound, "the bound");
+            }
+        },
+        |(arbiter, _)| assert!(!arbiter.has_tenure()),
+    );
+}
+
+#[test]
+fn the_bound_holds_against_rivals_that_take_tickets() {
+    let paths = &["the bound", "queued behind a tenure"];
+    attempts_among_ticket_holders(
+        Model::threads(2).preemptions(5).timely().must_reach(paths),
+        2,
+        2,
+    );
+    let paths = &paths[1..];
+    attempts_among_ticket_holders(
+        Model::threads(3).preemptions(2).timely().must_reach(paths),
+        3,
+        1,
+    );
+}
+
+/// Thread 0 makes attempts that take `length(attempt)`, and the rival, which runs
+/// meanwhile, succeeds whenever it does not stand aside.
+fn slow_attempts(length: fn(u32) -> Duration, bound: u32) {
+    Model::threads(2).preemptions(0).punctual().must_reach(&["the bound"]).check(
+        || (Arbiter::with_patience(2), AtomicU8::new(0), Cell::new(false)),
+        move |(arbiter, word, is_done), thread| {
+            if thread == 1 {
+                while !is_done.get() {
+                    arbiter.run(|| Some(word.fetch_add(1, Relaxed)));
+                    sleep_for(Duration::from_millis(1));
+                }
+                return;
+            }
+            let mut attempts = 0;
+            arbiter.run(|| {
+                attempts += 1;
+                assert!(attempts <= bound, "starved: more than {bound} attempts");
+                let seen = word.load(SeqCst);
+                sleep_for(length(attempts));
+                word.compare_exchange(seen, seen.wrapping_add(1), Relaxed, Relaxed).ok()
+            });
+            reach_if(attempts == bound, "the bound");
+            is_done.set(true);
+        },
+        |_| (),
+    );
+}
+
+#[test]
+fn a_slow_attempt_gets_a_lease_to_match() {
+    slow_attempts(|_| Duration::from_millis(20), 3);
+    // Its first lease is too short, so it queues again at once.
+    slow_attempts(|attempt| Duration::from_millis(if attempt < 3 { 1 } else { 20 }), 4);
+}
+
 /// Fails `failures` times before it tries in earnest.
 fn escalate(arbiter: &Arbiter, word: &AtomicU8, failures: u32) {
     let mut attempts = 0..;
@@ -99,14 +176,14 @@ fn heads_take_turns_and_lose_no_update() {
             },
         );
     };
-    let paths = &["sleep", "timeout", "spurious CAS failure"];
+    let paths = &["nap", "spurious CAS failure"];
     check(Model::threads(2).preemptions(2).faults(1).must_reach(paths), 2);
-    check(Model::threads(3).preemptions(1).must_reach(&["sleep"]), 3);
+    check(Model::threads(3).preemptions(2).must_reach(&["nap"]), 3);
 }
 
 #[test]
-fn a_head_is_woken_as_soon_as_the_last_one_leaves_and_in_order() {
-    Model::threads(3).preemptions(1).timely().must_reach(&["sleep"]).check(
+fn a_head_begins_as_soon_as_the_last_one_leaves_and_in_order() {
+    Model::threads(3).preemptions(1).timely().must_reach(&["yield"]).check(
         || (Arbiter::with_patience(1), Cell::new(0), sys::now()),
         |(arbiter, served, start), thread| {
             let mut attempts = 0;
@@ -143,7 +220,7 @@ fn a_thread_frozen_anywhere_delays_the_others_once() {
             };
             let mut delays = [0, 1, 1].map(time_call);
             delays.sort();
-            assert!(delays[2] < Duration::from_millis(10), "delayed by {delays:?}");
+            assert!(delays[2] < Duration::from_millis(4), "delayed by {delays:?}");
             assert!(delays[1] < Duration::from_micros(100), "delayed twice: {delays:?}");
             reach_if(delays[2] >= Duration::from_millis(3), "delayed");
         },

@@ -4,8 +4,7 @@ use std::cell::Cell;
 
 use super::Count;
 use crate::checker::Model;
-use crate::checker::world::{TIMEOUT, reach, reach_if, settle, sleepers};
-use crate::sys;
+use crate::checker::world::{reach, reach_if, settle, sleepers};
 use crate::ticket::{Queues, Signal, Spin, Ticket};
 
 fn latch_counts(model: Model, threads: u32, rounds: u32) {
@@ -48,24 +47,6 @@ fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
             reach_if(has_claimed, "claimed");
         },
         |_| (),
-    );
-}
-
-#[test]
-fn a_frozen_latch_holder_cannot_stop_a_timed_caller() {
-    Model::threads(2).freezes(0).must_reach(&["frozen", "gave up", "opened"]).check(
-        || (Queues::<()>::new(), Count::default()),
-        |(queues, count), thread| match thread {
-            0 => drop(queues.open(0)),
-            _ => match queues.open_until(0, sys::now() + TIMEOUT) {
-                Some(_line) => {
-                    count.add();
-                    reach("opened");
-                }
-                None => reach("gave up"),
-            },
-        },
-        |(queues, _)| assert!(queues.open_until(0, sys::now()).is_some()),
     );
 }
 

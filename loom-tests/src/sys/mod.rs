@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use cell::UnsafeCell;
 
-use crate::checker::world;
+use crate::checker::{Scheduler, world};
 
 /// So few that two waiters share a lane.
 pub(crate) const CONCURRENT_WAKES: usize = 1;
@@ -30,10 +30,21 @@ pub(crate) fn pause(nanos: u64) -> u64 {
 
 /// Lets time pass and promises nothing, like a real yield.
 pub(crate) fn yield_now() {
-    if world::with(|world| world.model.is_timely) {
-        world::settle_last();
-    } else {
-        world::advance_clock(Duration::from_millis(1));
+    world::reach("yield");
+    pass(Duration::from_millis(1));
+}
+
+/// Promises as little as a yield, for a set time.
+pub(crate) fn sleep(duration: Duration) {
+    world::reach("nap");
+    pass(duration);
+}
+
+fn pass(duration: Duration) {
+    match world::with(|world| world.model.scheduler) {
+        Scheduler::Hostile => world::advance_clock(duration),
+        Scheduler::Timely => world::settle_last(),
+        Scheduler::Punctual => world::sleep_for(duration),
     }
 }
 

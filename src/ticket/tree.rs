@@ -1,0 +1,125 @@
+//! How to find one key's line among all those that share a latch.
+//!
+//! The heads of the lines form a digital search tree: each head has four branches,
+//! and the hash of a key picks a branch at each level. It needs no memory besides
+//! the tickets and no balancing, and a search passes about log₄ n of n heads.
+//!
+//! Invariant: the hash of every head's key spells out the way to it from the root.
+
+use core::ptr::NonNull;
+
+use super::{Latched, Link, Ticket};
+
+/// Four links and a latch fit in one cache line.
+const BITS_PER_LEVEL: u32 = 2;
+
+/// The root of a tree, or the part of it below one head. The latch guards it, and
+/// every ticket that it leads to is in a line, and so alive.
+pub(super) struct Branches<T>([Link<T>; 1 << BITS_PER_LEVEL]);
+
+impl<T> Branches<T> {
+    pub(super) const fn new() -> Self {
+        Self([const { Latched::new(None) }; _])
+    }
+
+    pub(super) fn follow<'a>(&'a self, link: &Link<T>) -> Option<&'a Ticket<T>> {
+        // SAFETY: a link of the tree leads to a ticket that is in a line.
+        link.get().map(|ticket| unsafe { ticket.as_ref() })
+    }
+
+    /// The link to the head for `key`, or else the empty one where that belongs.
+    #[inline]
+    pub(super) fn find(&self, key: usize) -> &Link<T> {
+        // The multiplier is odd, so no two keys have the same way. It is not the
+        // table's, because the keys in one tree agree in the top bits of that hash.
+        let (mut level, mut way) = (self, (key as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93));
+        loop {
+            let link = &level.0[(way >> (u64::BITS - BITS_PER_LEVEL)) as usize];
+            match self.follow(link) {
+                Some(other) if other.key.get() != key => level = &other.branches,
+                _ => return link,
+            }
+            way <<= BITS_PER_LEVEL;
+        }
+    }
+
+    /// Makes `link` lead to `new`, which takes over the branches of any head there.
+    ///
+    /// # Safety
+    ///
+    /// `new` is in a line but not in the tree, and the way of its key passes `link`.
+    pub(super) unsafe fn put(&self, link: &Link<T>, new: NonNull<Ticket<T>>) {
+        if let Some(old) = self.follow(link) {
+            // SAFETY: the caller's promise.
+            let heirs = unsafe { &new.as_ref().branches.0 };
+            for (branch, heir) in old.branches.0.iter().zip(heirs) {
+                heir.set(branch.take());
+            }
+        }
+        link.set(Some(new));
+    }
+
+    /// Takes the head at `link` out of the tree, and fills the gap with a leaf.
+    pub(super) fn remove(&self, link: &Link<T>) {
+        let down = |link: &&Link<T>| {
+            self.follow(link)?.branches.0.iter().find(|branch| branch.get().is_some())
+        };
+        match core::iter::successors(down(&link), down).last().and_then(Link::take) {
+            // SAFETY: the leaf was below `link`, so its way passes there.
+            Some(leaf) => unsafe { self.put(link, leaf) },
+            None => link.set(None),
+        }
+    }
+}
+
+#[cfg(all(test, not(feature = "model")))]
+mod tests {
+    use std::collections::VecDeque;
+    use std::vec::Vec;
+
+    use super::super::Queues;
+    use super::*;
+
+    fn depth<T>(level: &Branches<T>) -> usize {
+        let heads = level.0.iter().filter_map(|link| level.follow(link));
+        heads.map(|head| 1 + depth(&head.branches)).max().unwrap_or(0)
+    }
+
+    #[test]
+    fn lines_stay_whole_while_others_come_and_go() {
+        const KEYS: usize = 200;
+        let (queues, mut rng) = (Queues::new(), fastrand::Rng::with_seed(1));
+        let tickets = Vec::from_iter((0..2 * KEYS).map(Ticket::new));
+        let mut expected = std::vec![VecDeque::new(); KEYS];
+        for _ in 0..20_000 {
+            let number = rng.usize(..tickets.len());
+            let (mut line, ours) = (queues.open(number % KEYS), &mut expected[number % KEYS]);
+            let at_front = rng.bool();
+            // SAFETY: `expected` says whether it is in the line, and all outlive the loop.
+            unsafe {
+                if let Some(place) = ours.iter().position(|&other| other == number) {
+                    assert_eq!(line.remove(&tickets[number]), place == 0);
+                    ours.remove(place);
+                } else {
+                    line.insert((&tickets[number]).into(), |_| at_front);
+                    ours.insert(if at_front { 0 } else { ours.len() }, number);
+                }
+            }
+            drop(line);
+            let key = rng.usize(..KEYS);
+            assert!(queues.open(key).tickets().map(|ticket| &ticket.data).eq(&expected[key]));
+        }
+    }
+
+    #[test]
+    fn a_search_among_thousands_of_lines_passes_few() {
+        for stride in [1, 8, 4_096, 2 << 20] {
+            let (queues, tickets) = (Queues::new(), Vec::from_iter((0..1_024).map(Ticket::new)));
+            for ticket in &tickets {
+                // SAFETY: it is new, and outlives every use of the queues.
+                unsafe { queues.open(ticket.data * stride).push(ticket.into()) };
+            }
+            assert!((5..=9).contains(&depth(&queues.heads)), "{}", depth(&queues.heads));
+        }
+    }
+}
