@@ -8,16 +8,17 @@
 //! spent, the unlock reserves the byte for it. The running thread does this
 //! because the head may have no CPU to ask with.
 //!
-//! | `state`    | who may take it | who may change it otherwise          |
-//! | ---------- | --------------- | ------------------------------------ |
-//! | `FREE`     | anyone          | nobody                               |
-//! | `HELD`     | nobody          | the holder, to `FREE` or `RESERVED`  |
-//! | `RESERVED` | the head        | nobody                               |
+//! | `state`     | who may take it | who may change it otherwise              |
+//! | ----------- | --------------- | ---------------------------------------- |
+//! | `FREE`      | anyone          | nobody                                   |
+//! | `HELD`      | nobody          | the holder, to `UNLOCKING` or `RESERVED` |
+//! | `UNLOCKING` | nobody          | the holder, to `FREE`                    |
+//! | `RESERVED`  | the head        | nobody                                   |
 //!
 //! Invariants:
 //!
-//! 1. Exclusion rests on `state` alone. As only the holder writes a `HELD` byte,
-//!    unlocking is a plain store.
+//! 1. Exclusion rests on `state` alone. As only the holder writes the byte of a
+//!    held lock, unlocking needs only plain stores.
 //! 2. Outside the line's latch, `QUEUED` is set exactly if the line has a head.
 //! 3. `RESERVED` implies a head: it is stored under the latch, and a head that
 //!    gives up takes a reserved lock rather than leave it.
@@ -25,10 +26,15 @@
 //! 5. A ticket that becomes head in its sleep has no alarm set. So a promoter
 //!    that holds the lock sets `ASLEEP` for its own unlock to see, and any other
 //!    promoter wakes it at once.
-//! 6. A head that sets `ASLEEP` itself sleeps with an alarm. Unlock stores `FREE`
-//!    and then loads `flags` with no fence between, which saves half the cost of
-//!    an uncontended lock. But the load can pass the store, and then each side
-//!    misses the other. The alarm turns that into a delay of [`FIRST_NAP`].
+//! 6. The store of `FREE` or `RESERVED` is an unlock's last access to the lock,
+//!    which the next holder may free. So an unlock stores `UNLOCKING` and then
+//!    loads `flags`, and a head sets `ASLEEP` and then loads `state`. A head that
+//!    sees `HELD` will be woken, and one that sees `UNLOCKING` has to poll.
+//! 7. An unlock has no fence between that store and that load, which saves up to
+//!    half the cost of an uncontended lock. So each side can miss the other for
+//!    as long as the store waits in the CPU's store buffer. The head therefore
+//!    goes on looking for [`STORE_DELAY_NANOS`] before it sleeps. No CPU promises
+//!    such a limit, so it also sets an [`ALARM`].
 //!
 //! How long to spin, and when not to take a free lock, is left to
 //! [`tactics`](super::tactics). No guarantee depends on it.
@@ -47,7 +53,8 @@ use crate::ticket::{Spin, Ticket, has_passed};
 
 pub(super) const FREE: u8 = 0;
 pub(super) const HELD: u8 = 1;
-pub(super) const RESERVED: u8 = 2;
+const UNLOCKING: u8 = 2;
+pub(super) const RESERVED: u8 = 3;
 
 /// The line has a head.
 pub(super) const QUEUED: u8 = 1;
@@ -62,12 +69,17 @@ pub(super) const STALLED: u8 = 16;
 /// There is no head, but unlocks are counted for the [`meter`](super::meter).
 pub(super) const METERED: u8 = 32;
 
-/// The head's first alarm (invariant 6). A miss needs a store that stays unseen
-/// for as long as it takes to go to sleep, so it is rare, whereas a timer due
-/// before the next scheduler tick makes every sleep dearer.
-const FIRST_NAP: Duration = Duration::from_millis(4);
-/// Later alarms double up to this.
-const LONGEST_NAP: Duration = Duration::from_secs(1);
+/// Several times as long as a store waits behind a full buffer of stores that all
+/// miss the cache (invariant 7). An interrupt empties the buffer.
+const STORE_DELAY_NANOS: u64 = 10_000;
+/// The head's first alarm (invariant 7). It is this long because a timer that is due
+/// before the scheduler's next tick makes every sleep dearer.
+const ALARM: Duration = Duration::from_millis(4);
+/// Only the first sleep can miss an unlock, so later alarms double up to this.
+const LONGEST_ALARM: Duration = Duration::from_secs(1);
+/// How often the head looks at a lock whose holder has lost its CPU in the middle
+/// of unlocking (invariant 6).
+const POLL: Duration = Duration::from_micros(200);
 /// A head that is running ends the turn after this share of it, and so does the
 /// holder of a saturated lock: then a hand-over leaves no CPU idle, and is cheap.
 const SHORT_TURN_DIVISOR: u32 = 4;
@@ -114,7 +126,7 @@ impl<P: Policy> Lock<P> {
     /// On failure, returns the state that it found.
     #[inline]
     fn take(&self, from: u8) -> Result<u8, u8> {
-        // Acquire pairs with the Release stores in `release` and `hand_over`.
+        // Acquire pairs with the Release stores in `release` and `wake_head`.
         self.state.compare_exchange(from, HELD, Acquire, Relaxed)
     }
 
@@ -181,7 +193,7 @@ impl<P: Policy> Lock<P> {
     /// Returns `true` holding the lock, or `false` once `deadline` is past.
     pub(crate) fn wait_as_head(&self, ticket: &Ticket<Waiter>, deadline: Option<Instant>) -> bool {
         let due_at = P::TURN.and_then(|turn| sys::now().checked_add(turn / SHORT_TURN_DIVISOR));
-        let mut nap = FIRST_NAP;
+        let mut alarm = ALARM;
         loop {
             if self.watch(due_at, deadline) {
                 return true;
@@ -196,16 +208,31 @@ impl<P: Policy> Lock<P> {
                 }
             }
 
-            self.flags.fetch_or(ASLEEP | STALLED, Relaxed);
-            // Either we see the unlock or it sees the flag, but for invariant 6.
-            fence(SeqCst);
+            let nap = if self.announce_sleep() == UNLOCKING { POLL } else { alarm };
             if self.try_lock_as_head() {
                 return true;
             }
-            let alarm = sys::now() + nap;
+            let until = sys::now() + nap;
             let woken =
-                ticket.signal.wait(Spin::NONE, Some(deadline.map_or(alarm, |at| at.min(alarm))));
-            nap = if woken { FIRST_NAP } else { LONGEST_NAP.min(nap * 2) };
+                ticket.signal.wait(Spin::NONE, Some(deadline.map_or(until, |at| at.min(until))));
+            alarm = if woken { ALARM } else { LONGEST_ALARM.min(alarm * 2) };
+        }
+    }
+
+    /// Sets `ASLEEP`, and returns the state once it is safe to go by (invariant 7).
+    fn announce_sleep(&self) -> u8 {
+        self.flags.fetch_or(ASLEEP | STALLED, Relaxed);
+        // Pairs with the light fence in `release`.
+        fence(SeqCst);
+        let mut spin = Spin::up_to(STORE_DELAY_NANOS);
+        loop {
+            let state = self.state.load(Relaxed);
+            if matches!(state, FREE | RESERVED)
+                || !spin.poll()
+                || self.flags.load(Relaxed) & ASLEEP == 0
+            {
+                return state;
+            }
         }
     }
 
@@ -258,22 +285,19 @@ impl<P: Policy> Lock<P> {
 
     #[inline]
     fn release(&self) {
-        self.state.store(FREE, Release);
-        sys::light_fence(); // Invariant 6.
-        if self.flags.load(Relaxed) & ASLEEP != 0 {
-            self.wake_head();
+        self.state.store(UNLOCKING, Relaxed); // Invariant 6.
+        sys::light_fence(); // Invariant 7.
+        if self.flags.load(Relaxed) & ASLEEP == 0 {
+            self.state.store(FREE, Release);
+        } else {
+            self.release_and_wake();
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn wake_head(&self) {
-        let line = line_of(self);
-        if let Some(head) = line.head()
-            && self.flags.fetch_and(!(ASLEEP | STALLED), Relaxed) & ASLEEP != 0
-        {
-            line.wake(head);
-        }
+    fn release_and_wake(&self) {
+        self.wake_head(line_of(self), FREE);
     }
 
     // Every call in here is a tail call, so it saves no registers. On a saturated
@@ -318,15 +342,38 @@ impl<P: Policy> Lock<P> {
     fn hand_over(&self) {
         let mut line = line_of(self);
         self.with_meter(&mut line, |meter| meter.handed_over = P::TURN.map(|_| sys::now()));
-        if let Some(head) = line.head() {
+        self.wake_head(line, RESERVED);
+    }
+
+    /// Ends an unlock by storing `for_head`, or `FREE` if there is no head after all.
+    fn wake_head(&self, line: Line, for_head: u8) {
+        let head = line.head();
+        if head.is_some() {
             self.flags.fetch_and(!(ASLEEP | STALLED), Relaxed);
-            self.state.store(RESERVED, Release);
-            line.wake(head);
         } else {
             // The metering is done, or the head timed out or was lost to `fork`. The
             // next to draw a ticket needs the latch, so it will see that the lock is free.
             self.flags.store(0, Relaxed);
-            self.state.store(FREE, Release);
         }
+        self.state.store(head.map_or(FREE, |_| for_head), Release);
+        if let Some(head) = head {
+            line.wake(head);
+        }
+    }
+}
+
+/// What the models need to reach a path, and to tell that they have.
+#[cfg(feature = "model")]
+impl<P> Lock<P> {
+    pub(crate) fn is_reserved(&self) -> bool {
+        self.state.load(Relaxed) == RESERVED
+    }
+
+    pub(crate) fn mark_saturated(&self) {
+        self.flags.fetch_or(SATURATED, Relaxed);
+    }
+
+    pub(crate) fn is_saturated(&self) -> bool {
+        self.flags.load(Relaxed) & SATURATED != 0
     }
 }

@@ -19,8 +19,8 @@ pub(crate) type Guard = lock_api::GuardNoSend;
 
 /// A four-byte lock with the bounds of `P` and no data, for use with `lock_api`.
 ///
-/// `unlock` reads the lock once more after releasing it. Safe code cannot tell,
-/// but unsafe code must not free a lock until every `unlock` has returned.
+/// `unlock` does not touch the lock after releasing it. So the next holder may free
+/// it, as when the lock guards the reference count of the object that it is in.
 pub struct RawMutex<P>(pub(crate) Lock<P>);
 
 // SAFETY: only the thread that moves the state to `HELD` gets a guard, with

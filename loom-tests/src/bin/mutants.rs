@@ -27,6 +27,7 @@ const FILES: &[(&str, &[&str])] = &[
     ("mutex/tactics.rs", &["models::progress"]),
     ("condvar.rs", &["models::condvar", "crowds"]),
     ("ticket/mod.rs", &["models::ticket", "models::mutex", "models::around"]),
+    ("ticket/tree.rs", &["models::ticket"]),
     ("ticket/latch.rs", &["models::ticket", "crowds"]),
     ("ticket/signal.rs", &["models::ticket"]),
     ("cas/arbiter.rs", &["models::cas"]),
@@ -54,7 +55,7 @@ const EVERYWHERE: &[(&str, &str)] = &[
 /// Faults of logic: a file, a pattern that must match it once, and the replacement.
 const LOGIC: &[(&str, &str, &str)] = &[
     // The hand-over, and each reason for it.
-    ("mutex/protocol.rs", r"store\(RESERVED,", "store(FREE,"),
+    ("mutex/protocol.rs", r"wake_head\(line, RESERVED", "wake_head(line, FREE"),
     ("mutex/protocol.rs", r"count >= limit", "count > limit"),
     ("mutex/protocol.rs", r"& DUE != 0", "& DUE == 255"),
     ("mutex/protocol.rs", r"self.is_turn_over\(count\)", "false"),
@@ -62,8 +63,16 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("mutex/protocol.rs", r"if self.has_tickets\(\)", "if false"),
     // Wake-ups, and abandoned tickets.
     ("mutex/protocol.rs", r"QUEUED \| ASLEEP \|", "QUEUED |"),
-    ("mutex/protocol.rs", r"self\.wake_head\(\);", ""),
-    ("mutex/protocol.rs", r"Some\(deadline.map_or\(alarm, .*alarm\)\)\)", "deadline"),
+    ("mutex/protocol.rs", r"self\.release_and_wake\(\)", "self.state.store(FREE, Release)"),
+    ("mutex/protocol.rs", r"Some\(deadline.map_or\(until, .*until\)\)\)", "deadline"),
+    ("mutex/protocol.rs", r"self.state.store\(UNLOCKING, Relaxed\);", ""),
+    ("mutex/protocol.rs", r"\{ POLL \}", "{ alarm }"),
+    // A touch of the lock after its release.
+    (
+        "mutex/protocol.rs",
+        r"self.state.store\(FREE, Release\);",
+        "self.state.store(FREE, Release); self.flags.load(Relaxed);",
+    ),
     ("mutex/protocol.rs", r"held \|\| self.try_lock_as_head\(\)", "held"),
     (
         "mutex/protocol.rs",
@@ -72,18 +81,25 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ),
     ("mutex/protocol.rs", r"next.data.turn_start.set\(.*\);", ""),
     ("mutex/tactics.rs", r"losses.is_completed\(\) \|\| has_passed", "has_passed"),
+    (
+        "mutex/tactics.rs",
+        r"RESERVED if !has_met_reservation =>",
+        "RESERVED if self.try_lock_as_head() => return true, RESERVED if !has_met_reservation =>",
+    ),
     ("ticket/mod.rs", r"\|_\| false", "|_| true"),
-    ("ticket/mod.rs", r"head.key.get\(\) != self.key", "false"),
+    ("ticket/tree.rs", r"other.key.get\(\) != key", "false"),
     ("ticket/mod.rs", r"self.wake.set\(Some\(wake\)\)", "core::mem::forget(wake)"),
     ("ticket/latch.rs", r"self.word.fetch_sub\(HELD,", "self.word.swap(FREE,"),
     ("condvar.rs", r"!ticket.data.notified.get\(\)", "true"),
     ("condvar.rs", r"Self::pass_on\(ticket.data.next_in_lane.get\(\)\)", "()"),
-    ("cas/arbiter.rs", r"is_due && ", "false && "),
+    ("cas/arbiter.rs", r"self.losses >= self.ticket_due && ", "false && "),
     ("cas/arbiter.rs", r"if self.has_tenure\(\)", "if false"),
-    ("cas/arbiter.rs", r"now - since >= LEASE", "false"),
-    ("cas/arbiter.rs", r"self.line.evict_head\(\);", ""),
-    ("cas/line.rs", r"self.is_jammed.load\(Relaxed\)", "false"),
-    ("cas/line.rs", r"self.advance\(&mut line, is_stuck\)", "()"),
+    ("cas/arbiter.rs", r"Lease::covering\(sys::now\(\) - began\)", "Lease::LEAST"),
+    ("cas/arbiter.rs", r"self.lease > last_lease", "false"),
+    ("cas/arbiter.rs", r"self.arbiter.line.serve_next\(tenure\);", ""),
+    ("cas/line.rs", r"lasted >= serving.lease\(\).length\(\)", "false"),
+    ("cas/line.rs", r"serving.lease\(\).length\(\)", "Lease::LEAST.length()"),
+    ("cas/line.rs", r"\(1\.\.place", "(2..place"),
     ("ordered/protocol.rs", r"stance.wounds && !owner", "false && !owner"),
     ("ordered/protocol.rs", r"_ => stance.wounds", "_ => true"),
     ("ordered/protocol.rs", r"\|other\| birth < other.birth\(\)", "|_| false"),
@@ -114,7 +130,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
 
 /// Each mutant of `source`: its name, and its text.
 fn mutants_of(file: &str, source: &str) -> Result<Vec<(String, String)>> {
-    let code = source.split("#[cfg(test)]").next().unwrap_or_default();
+    let code = source.split("\nmod tests").next().unwrap_or_default();
     let logic = LOGIC.iter().filter(|rule| rule.0 == file).map(|&(_, from, to)| (from, to, true));
     let (mut mutants, function) = (Vec::<(String, String)>::new(), Regex::new(r"\bfn (\w+)")?);
     for (from, to, is_logic) in EVERYWHERE.iter().map(|&(from, to)| (from, to, false)).chain(logic)

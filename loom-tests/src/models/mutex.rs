@@ -1,6 +1,7 @@
 //! Safety of the mutex: exclusion, wake-ups, order and abandonment.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, UnsafeCell};
+use std::mem::ManuallyDrop;
 
 use super::{Count, Tiny, final_count, held};
 use crate::checker::Model;
@@ -33,7 +34,7 @@ fn the_alarm_covers_the_missing_fence() {
 
 #[test]
 fn exhaustively_no_wake_up_is_lost_by_logic() {
-    let paths = &["sleep", "late wake-up"];
+    let paths = &["sleep", "late wake-up", "polled"];
     count::<Tiny>(Model::threads(2).without_alarms().must_reach(paths), &[1, 1]);
 }
 
@@ -55,6 +56,36 @@ fn spinning_threads_exclude_each_other() {
         let model = Model::threads(2).preemptions(2).spinning(random).must_reach(&["sleep"]);
         count::<Adaptive>(model.without_alarms(), &[1, 1]);
     }
+}
+
+/// Each thread adds one to a count inside the mutex, and the last frees it at once.
+fn free_after_unlock<P: Policy + 'static>(model: Model, unlock: fn(MutexGuard<Count, P>)) {
+    model.must_reach(&["freed", "sleep"]).check(
+        || UnsafeCell::new(ManuallyDrop::new(Mutex::<Count, P>::default())),
+        move |mutex, _| {
+            // SAFETY: it is dropped only once both threads have had it. That writes to
+            // its atomics, so loom fails the model if an unlock may yet touch them.
+            unsafe {
+                let guard = (*mutex.get()).lock();
+                guard.add();
+                let is_last = guard.get() == 2;
+                unlock(guard);
+                if is_last {
+                    ManuallyDrop::drop(&mut *mutex.get());
+                    reach("freed");
+                }
+            }
+        },
+        |_| (),
+    );
+}
+
+#[test]
+fn the_next_holder_may_free_the_lock() {
+    let model = Model::threads(2).preemptions(3);
+    free_after_unlock::<Adaptive>(model, |guard| drop(guard));
+    free_after_unlock::<Fifo>(model, |guard| drop(guard));
+    free_after_unlock::<Barging>(model, |guard| MutexGuard::unlock_fair(guard));
 }
 
 #[test]

@@ -10,8 +10,9 @@ use std::time::Duration;
 use super::{Count, Tiny, has_tickets, held};
 use crate::checker::Model;
 use crate::checker::world::{
-    TIMEOUT, advance_clock, expire_timeouts, lost_races, reach, reach_if, settle,
+    TIMEOUT, advance_clock, expire_timeouts, lost_races, reach, reach_if, settle, unobserved,
 };
+use crate::mutex::Lock;
 use crate::tuned::{Fifo, Mutex, Policy};
 
 const VICTIM: usize = 0;
@@ -107,6 +108,85 @@ fn exhaustively_a_sleeping_head_is_overtaken_at_most_overtakes_times() {
 fn the_second_ticket_waits_two_turns_at_most() {
     // Both were drawn before the unlock, so there is no "plus one".
     relocking::<Tiny<1>>(Model::threads(3).preemptions(2), 2, 2);
+}
+
+/// If the victim has a ticket before the rival's first unlock, the rival comes back
+/// through `relock` until the victim is served or `relock` gives up.
+fn against_a_racer<const OVERTAKES: u16>(
+    mutex: &Mutex<Count, Tiny<OVERTAKES>>,
+    thread: usize,
+    relock: fn(&Lock<Tiny<OVERTAKES>>) -> bool,
+) {
+    // SAFETY: the setup forgot a guard, which is the rival's, and each guard made
+    // below follows a call that took the lock.
+    let (lock, guard) =
+        unsafe { (&mutex.raw().0, || mutex.make_guard_unchecked(Default::default())) };
+    if thread == VICTIM {
+        lock.lock_in_line(None);
+        return guard().add();
+    }
+    let mut held = guard();
+    if !lock.has_tickets() {
+        return;
+    }
+    for overtakes in 0.. {
+        assert!(overtakes <= OVERTAKES, "starved: overtaken more than {OVERTAKES} times");
+        // Time passes in each section, so a head that is watching soon decides.
+        advance_clock(Duration::from_micros(200));
+        drop(held);
+        reach_if(unobserved(|| lock.is_saturated()), "saturated");
+        reach_if(unobserved(|| lock.is_reserved()), "raced for a reserved lock");
+        match relock(lock).then(guard).filter(|served| served.get() == 0) {
+            Some(again) => held = again,
+            None => return reach_if(overtakes == OVERTAKES, "the bound"),
+        }
+    }
+}
+
+/// All of `lock` that comes before a ticket.
+fn race<P: Policy>(lock: &Lock<P>) -> bool {
+    lock.try_lock() || lock.race(None)
+}
+
+#[test]
+fn a_racer_cannot_take_a_reservation() {
+    // With 0 a racer queues when it meets a reservation, and with 1 it yields first.
+    for random in [0, 1] {
+        let model = Model::threads(2).preemptions(1).spinning(random);
+        model.must_reach(&["the bound", "raced for a reserved lock"]).check(
+            held,
+            |mutex, thread| against_a_racer::<1>(mutex, thread, race),
+            |_| (),
+        );
+    }
+}
+
+#[test]
+fn the_bound_holds_on_a_saturated_lock() {
+    // A head needs more preemptions to set the hint than loom can explore, so here the
+    // rival sets it. In the sampled model below, the head does.
+    let relock = |lock: &Lock<_>| {
+        let is_held = race(lock);
+        lock.mark_saturated();
+        is_held
+    };
+    let model = Model::threads(2).preemptions(1).spinning(1);
+    model.must_reach(&["the bound", "saturated"]).check(
+        held,
+        move |mutex, thread| against_a_racer::<2>(mutex, thread, relock),
+        |_| (),
+    );
+}
+
+#[test]
+fn the_bound_holds_against_a_rival_that_spins_and_queues() {
+    let paths = &["the bound", "saturated", "raced for a reserved lock"];
+    let lock = |lock: &Lock<_>| lock.try_lock() || lock.lock_contended(None);
+    Model::threads(2).spinning(1).must_reach(paths).sample(
+        held,
+        move |mutex, thread| against_a_racer::<4>(mutex, thread, lock),
+        |_| (),
+    );
 }
 
 struct TimeOnly;
