@@ -12,7 +12,7 @@ use std::panic::{catch_unwind, resume_unwind};
 
 use crate::mutex::{Adaptive, Lock};
 use crate::sys::{self, UnsafeCell};
-use crate::ticket::{Latched, Queues, Spin, Ticket};
+use crate::ticket::{self, Latched, Line, Spin, Ticket};
 
 /// The most closures that one thread runs at a time: its own, and those of as
 /// many callers as can usefully be woken together.
@@ -38,11 +38,22 @@ const BATCH: usize = sys::CONCURRENT_WAKES + 1;
 /// });
 /// assert_eq!(jobs.apply(BinaryHeap::pop), Some(3));
 /// ```
+///
+/// # Where a closure runs
+///
+/// Under contention a closure may run on the stack of any other caller, and as that
+/// thread. So it must fit in the smallest stack among the callers. It sees that
+/// thread's id, name, thread-locals, priority and credentials, and a
+/// [`ReentrantMutex`](crate::ReentrantMutex) takes it for that thread. If it forks,
+/// the child has only that thread.
+///
+/// The [limits of `Mutex`](crate::Mutex#limits) apply too.
 pub struct Combiner<T> {
     lock: Lock<Adaptive>,
     data: UnsafeCell<T>,
-    requests: Queues<Request>,
 }
+
+ticket::lines!(fn requests_at() -> Line<Request>);
 
 // SAFETY: the lock lends the data to one thread at a time.
 unsafe impl<T: Send> Sync for Combiner<T> {}
@@ -62,14 +73,18 @@ type Closure<'a, T> = &'a mut (dyn FnMut(&mut T) + Send);
 impl<T> Combiner<T> {
     /// Wraps `data`.
     pub const fn new(data: T) -> Self {
-        Self { lock: Lock::new(), data: UnsafeCell::new(data), requests: Queues::new() }
+        Self { lock: Lock::new(), data: UnsafeCell::new(data) }
+    }
+
+    fn requests(&self) -> Line<'static, Request> {
+        requests_at(core::ptr::from_ref(&self.lock).addr())
     }
 
     /// Has `action` run on the data, and returns its result.
     ///
-    /// It may run on another thread, so it should not use thread-locals. It must not
-    /// call this combiner, which would deadlock. If it panics, the panic comes out
-    /// of this call, the data stays as it was left, and the other callers go on.
+    /// It may run [on another thread](Self#where-a-closure-runs). It must not call
+    /// this combiner, which would deadlock. If it panics, the panic comes out of this
+    /// call, the data stays as it was left, and the other callers go on.
     #[inline]
     pub fn apply<R: Send>(&self, action: impl FnOnce(&mut T) -> R + Send) -> R {
         if !(self.lock.try_lock() || self.lock.race(None)) {
@@ -104,7 +119,7 @@ impl<T> Combiner<T> {
             is_done: Latched::new(false),
         });
         // SAFETY: it is new, and we stay until a head has taken it out and run it.
-        if !unsafe { self.requests.open(0).push(NonNull::from(&ticket)) } {
+        if !unsafe { self.requests().push(NonNull::from(&ticket)) } {
             ticket.signal.wait(Spin::NONE, None);
         }
         if !ticket.data.is_done.get() {
@@ -116,18 +131,23 @@ impl<T> Combiner<T> {
     fn serve_batch(&self) {
         // No try first: only a head in the lock's line can find it saturated.
         self.lock.lock_in_line(None);
-        let mut line = self.requests.open(0);
+        let mut line = self.requests();
         let batch: [_; BATCH] = core::array::from_fn(|_| line.pop());
         let next_head = line.head().map(NonNull::from);
         drop(line);
+        let forks = sys::forks();
 
         // SAFETY: we hold the lock. Each caller waits until its ticket is woken,
-        // and the next head's ticket stays in line until that head runs.
+        // and the next head's ticket stays in line until that head runs. That is
+        // not so after a closure has forked, and then we touch no more tickets.
         unsafe {
             for ticket in batch.iter().flatten() {
                 let request = &ticket.as_ref().data;
                 self.data
                     .with_mut(|data| request.closure.cast::<Closure<'_, T>>().as_mut()(&mut *data));
+                if sys::forks() != forks {
+                    return self.lock.unlock();
+                }
                 request.is_done.set(true);
             }
             self.lock.unlock();
@@ -160,7 +180,7 @@ impl<T: Default> Default for Combiner<T> {
 
 impl<T> fmt::Debug for Combiner<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let waiting = self.requests.open(0).tickets().count();
+        let waiting = self.requests().tickets().count();
         f.debug_struct("Combiner").field("waiting", &waiting).finish_non_exhaustive()
     }
 }

@@ -12,7 +12,6 @@
 //! enforce a limit, or as a reference count.
 
 use core::cell::Cell;
-use core::num::NonZeroUsize;
 use std::boxed::Box;
 
 use crossbeam_utils::CachePadded;
@@ -55,8 +54,7 @@ impl<T> Shards<T> {
 }
 
 fn usual_count() -> usize {
-    let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    FEWEST_SHARDS.max(cpus * SHARDS_PER_CPU)
+    FEWEST_SHARDS.max(sys::cpus() * SHARDS_PER_CPU)
 }
 
 /// A counter that many threads can add to at once. Adding is wait-free where the

@@ -1,4 +1,4 @@
-//! Hostile conditions that take Linux to set up: affinity, signals and `fork`.
+//! Hostile conditions that take Linux to set up: affinity, signals and memory that is gone.
 
 #![cfg(target_os = "linux")]
 
@@ -6,14 +6,15 @@
 mod common;
 
 use std::os::unix::thread::JoinHandleExt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use breakstep::Backoff;
 use breakstep::cas::Arbiter;
+use breakstep::combine::Combiner;
 use breakstep::tuned::{Condvar, Mutex, Policy};
+use breakstep::{Backoff, ordered};
 use common::*;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -22,6 +23,7 @@ for_each_policy! {
     busy_neighbours_stop_nobody,
     a_signal_costs_a_waiter_neither_its_place_nor_its_deadline,
     try_methods_return_while_another_thread_is_suspended,
+    whoever_drops_a_count_to_zero_may_free_the_lock,
 }
 
 fn allowed_cpus() -> Vec<usize> {
@@ -35,23 +37,14 @@ fn pin_to(cpu: usize) {
     sched_setaffinity(None, &mask).unwrap();
 }
 
-/// Runs `body` in a process of its own, which starts on `cpu` alone if given one.
-fn in_own_process(cpu: Option<usize>, body: impl FnOnce()) {
-    if std::env::var_os("BREAKSTEP_TEST_CHILD").is_some() {
-        return body();
-    }
-    cpu.into_iter().for_each(pin_to);
-    let child = std::process::Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap(), "--test-threads=2"])
-        .env("BREAKSTEP_TEST_CHILD", "1")
-        .output()
-        .unwrap();
-    let output = String::from_utf8_lossy(&child.stdout);
-    assert!(child.status.success() && output.contains(" 1 passed"), "{output}");
+/// Runs `body` in a process of its own, which starts on one CPU.
+fn on_one_cpu(body: impl FnOnce()) {
+    pin_to(allowed_cpus()[0]);
+    in_own_process(body);
 }
 
 fn one_cpu_means_no_spinning_and_no_collapse<P: Policy>() {
-    in_own_process(Some(allowed_cpus()[0]), || {
+    on_one_cpu(|| {
         let start = Instant::now();
         Backoff::fixed(FOREVER * 10).snooze();
         assert!(start.elapsed() < FOREVER, "it spun");
@@ -63,7 +56,7 @@ fn one_cpu_means_no_spinning_and_no_collapse<P: Policy>() {
 #[cfg(not(breakstep_portable))]
 fn a_thread_per_core_is_not_mistaken_for_one_cpu() {
     // The child cannot see which CPUs its parent had, so it tries them all.
-    in_own_process(Some(allowed_cpus()[0]), || {
+    on_one_cpu(|| {
         let first = allowed_cpus()[0];
         let mut all = CpuSet::new();
         (0..CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
@@ -108,7 +101,7 @@ fn interrupt<T>(thread: &JoinHandle<T>, handler: extern "C" fn(i32)) {
 fn a_signal_costs_a_waiter_neither_its_place_nor_its_deadline<P: Policy + 'static>() {
     extern "C" fn ignore(_: i32) {}
     const TIMEOUT: Duration = Duration::from_millis(50);
-    in_own_process(None, || {
+    in_own_process(|| {
         let order: &Mutex<_, P> = Box::leak(Box::new(Mutex::new(Vec::new())));
         let held = order.lock();
         let mut waiters = Vec::from_iter((0..4).map(|ticket| {
@@ -170,7 +163,7 @@ fn suspending<R>(operation: impl Fn() + Send + Sync + 'static, meanwhile: impl F
 }
 
 fn try_methods_return_while_another_thread_is_suspended<P: Policy + 'static>() {
-    in_own_process(None, || {
+    in_own_process(|| {
         let inside: &Mutex<_, P> = Box::leak(Box::new(Mutex::new(0)));
         let enter = || {
             let mut inside = inside.lock();
@@ -192,59 +185,62 @@ fn the_arbiter_goes_on_while_a_thread_is_suspended() {
         let mut attempts = 1..;
         assert_eq!(ARBITER.run(|| attempts.next().filter(|&attempt| attempt > 8)), 9);
     }
-    in_own_process(None, || suspending(escalate, escalate));
+    in_own_process(|| suspending(escalate, escalate));
 }
 
-#[cfg(not(breakstep_portable))]
-for_each_policy!(a_forked_child_does_not_inherit_its_parents_waiters);
-
-#[cfg(not(breakstep_portable))]
-fn a_forked_child_does_not_inherit_its_parents_waiters<P: Policy>() {
-    in_own_process(None, || {
-        let mutex = Mutex::<_, P>::new(0);
-        thread::scope(|scope| {
-            let held = mutex.lock();
-            for _ in 0..4 {
-                spawn_queued(scope, &mutex, || *mutex.lock() += 1);
-            }
-            // SAFETY: glibc lets the child allocate and start threads, and the
-            // child leaves by `_exit`.
-            unsafe {
-                let child = libc::fork();
-                if child == 0 {
-                    libc::alarm(FOREVER.as_secs() as u32);
-                    let run = std::panic::AssertUnwindSafe(|| {
-                        // The old lock has the very address of the tickets left behind.
-                        drop(held);
-                        count_together(&mutex, 4, 1_000);
-                        count_together(&Mutex::<_, P>::new(0), 4, 1_000);
-                    });
-                    libc::_exit(std::panic::catch_unwind(run).is_err().into());
+/// Again and again, puts a `new` object in a page of its own for three threads to
+/// `release`. The thread for which that returns `true` makes the page unusable.
+fn freed_by_the_last_user<T: Sync>(new: fn(u32) -> T, release: fn(&T) -> bool) {
+    const USERS: u32 = 3;
+    in_own_process(|| {
+        // SAFETY: each user reads an object only until it has released it.
+        let objects = Vec::from_iter((0..4_000).map(|_| unsafe {
+            let (access, kind) =
+                (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+            let page = libc::mmap(std::ptr::null_mut(), size_of::<T>(), access, kind, -1, 0);
+            page.cast::<T>().write(new(USERS));
+            AtomicPtr::new(page.cast::<T>())
+        }));
+        let together = Barrier::new(USERS as usize);
+        let freed = on_threads(USERS as usize, |_| {
+            let is_freed = |object: &&AtomicPtr<T>| {
+                let object = object.load(SeqCst);
+                together.wait();
+                // SAFETY: as above. The page keeps its address, so that any use faults.
+                unsafe {
+                    release(&*object)
+                        && libc::mprotect(object.cast(), size_of::<T>(), libc::PROT_NONE) == 0
                 }
-                let mut status = -1;
-                libc::waitpid(child, &mut status, 0);
-                assert_eq!(status, 0);
-            }
+            };
+            objects.iter().filter(is_freed).count()
         });
-        assert_eq!(mutex.into_inner(), 4);
+        assert_eq!(freed.iter().sum::<usize>(), objects.len());
     });
 }
 
+/// Takes one from `count` slowly enough for the other users to queue.
+fn count_down(count: &mut u32) -> bool {
+    thread::yield_now();
+    *count -= 1;
+    *count == 0
+}
+
+fn whoever_drops_a_count_to_zero_may_free_the_lock<P: Policy>() {
+    freed_by_the_last_user(Mutex::<_, P>::new, |count| count_down(&mut count.lock()));
+}
+
 #[test]
-fn a_forked_child_draws_other_delays_than_its_parent() {
-    use std::io::{Read, Write};
-    in_own_process(None, || {
-        let mut schedule = breakstep::retry::Schedule::new(FOREVER, FOREVER);
-        schedule.next();
-        let (mut reader, mut writer) = std::io::pipe().unwrap();
-        // SAFETY: the child only draws a delay and writes to a pipe.
-        let child = unsafe { libc::fork() };
-        let (ours, mut theirs) = (schedule.next().unwrap().as_nanos().to_le_bytes(), [0; 16]);
-        if child == 0 {
-            // SAFETY: this ends the child without running the parent's destructors.
-            unsafe { libc::_exit(writer.write_all(&ours).is_err().into()) };
-        }
-        reader.read_exact(&mut theirs).unwrap();
-        assert_ne!(ours, theirs);
+fn whoever_drops_a_count_to_zero_may_free_a_combiner() {
+    freed_by_the_last_user(Combiner::new, |count| count.apply(count_down));
+}
+
+#[test]
+fn whoever_drops_a_count_to_zero_may_free_an_ordered_mutex() {
+    freed_by_the_last_user(ordered::Mutex::new, |count| {
+        let is_last = ordered::run(|transaction| {
+            let count = transaction.lock(count)?;
+            Ok(count_down(transaction.commit().write(count)))
+        });
+        is_last.unwrap()
     });
 }

@@ -218,3 +218,14 @@ pub fn counting(threads: usize) -> Cell {
     ];
     Cell { load: "counter".into(), threads, contenders }
 }
+
+/// Makes a sharded value and drops it.
+pub fn construction() -> Cell {
+    fn on<S: Default + 'static>(name: &str) -> Contender {
+        Contender::new(name, Role::Ours, |plan| {
+            harness::run(plan, |_| |_: &mut Probe| drop(std::hint::black_box(S::default())))
+        })
+    }
+    let contenders = vec![on::<Counter>("Counter"), on::<Sharded<u64>>("Sharded")];
+    Cell { load: "new, then drop".into(), threads: 1, contenders }
+}

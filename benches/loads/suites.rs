@@ -222,6 +222,7 @@ pub const SUITES: &[Suite] = &[
         )
     }),
     suite("combine-waits", Waits, 300, 3, || vec![around::combining(1, nanos(100), nanos(0), 256)]),
+    suite("shard-new", Everyone, 50, 3, || vec![around::construction()]),
     suite("shard", Ratios, 50, 5, || {
         grid([()], &[1, 2, 8, 256], |(), threads| around::counting(threads))
     }),

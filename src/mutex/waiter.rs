@@ -5,10 +5,9 @@ use core::ptr;
 use std::time::Instant;
 
 use super::meter::Meter;
-use crate::sys;
-use crate::ticket::{self, Latched, Link, Queues};
+use crate::ticket::{self, Latched, Link};
 
-sys::address_table!(fn queues_at() -> Queues<Waiter, Meter> = Queues::with_state(Meter::UNUSED));
+ticket::lines!(fn line_at() -> Line<Waiter, Meter> = Meter::UNUSED);
 
 pub(crate) type Line = ticket::Line<'static, Waiter, Meter>;
 
@@ -16,10 +15,6 @@ pub(crate) type Line = ticket::Line<'static, Waiter, Meter>;
 #[inline]
 pub(crate) fn line_of<T>(owner: &T) -> Line {
     line_at(ptr::from_ref(owner).addr())
-}
-
-fn line_at(address: usize) -> Line {
-    queues_at(address).open(address)
 }
 
 /// What a ticket in the table carries.

@@ -23,7 +23,7 @@ use core::ptr::{self, NonNull};
 use crate::sys;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU64};
-use crate::ticket::{Line, Queues, Spin, Ticket};
+use crate::ticket::{self, Line, Spin, Ticket};
 
 const WATCHED: usize = 1;
 const OWED: usize = 2;
@@ -68,8 +68,9 @@ pub(super) struct Stance {
 
 pub(super) struct Lock {
     word: AtomicPtr<Me>,
-    waiters: Queues<Contender>,
 }
+
+ticket::lines!(fn line_at() -> Line<Contender>);
 
 fn word_of(owner: &Me, flags: usize) -> *mut Me {
     ptr::from_ref(owner).cast_mut().map_addr(|address| address | flags)
@@ -81,7 +82,11 @@ fn owner_in(word: *mut Me) -> *mut Me {
 
 impl Lock {
     pub(super) const fn new() -> Self {
-        Self { word: AtomicPtr::new(ptr::null_mut()), waiters: Queues::new() }
+        Self { word: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    fn line(&self) -> Line<'static, Contender> {
+        line_at(ptr::from_ref(self).addr())
     }
 
     #[inline]
@@ -106,7 +111,7 @@ impl Lock {
     #[cold]
     pub(super) unsafe fn acquire_in_line(&self, me: &Me, stance: Stance) -> bool {
         let birth = me.data.birth();
-        let mut line = self.waiters.open(0);
+        let mut line = self.line();
         let displaced = line.head().filter(|head| birth < head.data.birth());
         if let Some(head) = displaced.filter(|_| !stance.wounds) {
             line.wake(head); // Invariant 5.
@@ -136,7 +141,7 @@ impl Lock {
             drop(line);
             // The signal orders a wound before our next look.
             me.signal.wait(Spin::NONE, None);
-            line = self.waiters.open(0);
+            line = self.line();
             looks += u32::from(is_head);
         };
 
@@ -180,7 +185,7 @@ impl Lock {
 
     #[cold]
     fn release_watched(&self) {
-        let line = self.waiters.open(0);
+        let line = self.line();
         let is_owed = self.word.load(Relaxed).addr() & OWED != 0;
         let heir = line.head().filter(|_| is_owed);
         self.word.swap(heir.map_or(ptr::null_mut(), |heir| word_of(heir, WATCHED)), Release);

@@ -9,14 +9,17 @@ use core::task::{Poll, Waker};
 use core::time::Duration;
 use std::boxed::Box;
 
+use crate::sys::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::sys::{self, UnsafeCell};
-use crate::ticket::{Queues, Spin, Ticket};
+use crate::ticket::{self, Line, Spin, Ticket};
 
 /// Where runs that are out of retries go, to be let through one at a time in
 /// order of arrival. Share one among the callers that conflict with each other,
 /// and pass it to [`Retry::escalate`](super::Retry::escalate).
 ///
-/// An operation that is running in a lane must not wait for the same lane.
+/// An operation that is running in a lane must not wait for the same lane. On Linux
+/// a forked child starts with every lane empty. The
+/// [limits of `Mutex`](crate::Mutex#limits) apply too.
 ///
 /// ```
 /// use breakstep::retry::{Lane, Retry, Schedule};
@@ -29,7 +32,13 @@ use crate::ticket::{Queues, Spin, Ticket};
 /// let retry = Retry::new(schedule).escalate(&LOSERS, 1);
 /// assert!(retry.run(|| commits.next().unwrap(), |_| true).is_ok());
 /// ```
-pub struct Lane(Queues<TaskWaker>);
+pub struct Lane {
+    /// The key of its line, or zero before first use. The address would not do, as a
+    /// leaked future leaves its ticket behind for the next lane at that address.
+    key: AtomicUsize,
+}
+
+ticket::lines!(fn line_at() -> Line<TaskWaker>);
 
 /// The latch guards it. No waker is cloned, woken or dropped under the latch.
 struct TaskWaker(UnsafeCell<Option<Waker>>);
@@ -52,6 +61,8 @@ pub(crate) struct Turn<'a> {
     lane: &'a Lane,
     /// Boxed, because a future can be moved, or leaked with its ticket in line.
     ticket: NonNull<Ticket<TaskWaker>>,
+    /// If this has changed, the line has forgotten the ticket.
+    forks: u32,
 }
 
 // SAFETY: a ticket belongs to no thread, and only `&mut self` waits on its signal.
@@ -61,14 +72,22 @@ impl Lane {
     /// An empty lane.
     #[must_use]
     pub const fn new() -> Self {
-        Self(Queues::new())
+        Self { key: AtomicUsize::new(0) }
+    }
+
+    fn line(&self) -> Line<'static, TaskWaker> {
+        if self.key.load(Relaxed) == 0 {
+            let new = sys::next_sequence_number() as usize;
+            let _ = self.key.compare_exchange(0, new, Relaxed, Relaxed);
+        }
+        line_at(self.key.load(Relaxed))
     }
 
     pub(crate) fn join(&self) -> Turn<'_> {
         let ticket = Box::leak(Box::new(Ticket::new(TaskWaker(UnsafeCell::new(None))))).into();
         // SAFETY: it is new, and `Turn` removes it before freeing it.
-        unsafe { self.0.open(0).push(ticket) };
-        Turn { lane: self, ticket }
+        unsafe { self.line().push(ticket) };
+        Turn { lane: self, ticket, forks: sys::forks() }
     }
 }
 
@@ -81,7 +100,7 @@ impl Turn<'_> {
     /// Returns whether the turn came within `timeout`.
     pub(crate) fn wait(&mut self, timeout: Option<Duration>) -> bool {
         let deadline = timeout.and_then(|timeout| sys::now().checked_add(timeout));
-        let is_head = self.lane.0.open(0).is_head(self.ticket());
+        let is_head = self.lane.line().is_head(self.ticket());
         is_head || self.ticket().signal.wait(Spin::NONE, deadline)
     }
 
@@ -101,7 +120,10 @@ impl Turn<'_> {
     }
 
     fn is_head_or_notifies(&mut self, waker: Waker) -> bool {
-        let line = self.lane.0.open(0);
+        if self.forks != sys::forks() {
+            *self = self.lane.join();
+        }
+        let line = self.lane.line();
         // SAFETY: we hold the latch.
         let _old = unsafe { self.ticket().data.replace(Some(waker)) };
         let is_head = line.is_head(self.ticket());
@@ -112,9 +134,9 @@ impl Turn<'_> {
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        let mut line = self.lane.0.open(0);
-        // SAFETY: `join` put it in this line.
-        let was_head = unsafe { line.remove(self.ticket()) };
+        let mut line = self.lane.line();
+        // SAFETY: `join` put it in this line, and no fork has emptied that.
+        let was_head = self.forks == sys::forks() && unsafe { line.remove(self.ticket()) };
         let task = line.head().filter(|_| was_head).and_then(|next| {
             line.wake(next);
             // SAFETY: we hold the latch.
@@ -129,9 +151,6 @@ impl Drop for Turn<'_> {
     }
 }
 
-// No user code runs under the latch, so a panic cannot leave the line broken.
-impl core::panic::RefUnwindSafe for Lane {}
-
 impl Default for Lane {
     fn default() -> Self {
         Self::new()
@@ -140,7 +159,7 @@ impl Default for Lane {
 
 impl fmt::Debug for Lane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tickets = self.0.open(0).tickets().count();
+        let tickets = self.line().tickets().count();
         f.debug_struct("Lane").field("tickets", &tickets).finish()
     }
 }

@@ -25,11 +25,14 @@ pub(crate) mod futex {
     /// a private futex's address only as a key, and futex(2) tells whoever has
     /// reused that address to expect spurious wake-ups.
     pub(crate) fn wake(word: *const AtomicU32) {
+        const FUTEX: libc::c_long = cfg_select! {
+            // This architecture never had the call with 32-bit times.
+            target_arch = "riscv32" => libc::SYS_futex_time64,
+            _ => libc::SYS_futex,
+        };
         // rustix takes a reference, which must not dangle, hence libc.
         // SAFETY: FUTEX_WAKE reads and writes no user memory.
-        unsafe {
-            libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1);
-        }
+        unsafe { libc::syscall(FUTEX, word, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1) };
     }
 }
 
@@ -66,23 +69,11 @@ pub(crate) fn has_other_cpus() -> bool {
     ONLY_CPU.load(Relaxed) == SEVERAL
 }
 
-/// Has `fork` call an `unsafe extern "C" fn()` in the child.
-///
-/// The handler is registered at load time. On first use would be too late:
-/// `pthread_atfork` may allocate and takes a lock that `fork` holds, and the
-/// child runs handlers in order of registration, so ours must precede any that
-/// unlocks a mutex.
-macro_rules! run_in_forked_child {
-    ($handler:path) => {
-        #[used]
-        #[unsafe(link_section = ".init_array")]
-        static REGISTER_FORK_HANDLER: extern "C" fn() = {
-            extern "C" fn register() {
-                // SAFETY: the handler runs in the child, while it has one thread.
-                unsafe { libc::pthread_atfork(None, None, Some($handler)) };
-            }
-            register
-        };
-    };
+/// How many CPUs this thread may run on. A cgroup's quota is slow to read, and does
+/// not limit how many threads run at once.
+#[cfg(feature = "shard")]
+pub(crate) fn cpus() -> usize {
+    use rustix::thread::{CpuSet, sched_getaffinity};
+    // It fails if the machine has more CPUs than a mask holds.
+    sched_getaffinity(None).map_or(CpuSet::MAX_CPU, |mask| mask.count() as usize)
 }
-pub(crate) use run_in_forked_child;

@@ -6,6 +6,8 @@
 
 #[cfg(feature = "std")]
 mod cell;
+#[cfg(feature = "std")]
+mod fork;
 mod pause;
 mod random;
 #[cfg(feature = "std")]
@@ -14,10 +16,22 @@ mod table;
 mod yielding;
 
 #[cfg(target_has_atomic = "8")]
-pub(crate) use core::sync::atomic;
+pub(crate) mod atomic {
+    pub(crate) use core::sync::atomic::*;
+
+    #[cfg(all(
+        any(feature = "ordered", feature = "pace", feature = "retry", feature = "shard"),
+        not(target_has_atomic = "64")
+    ))]
+    pub(crate) use portable_atomic::AtomicU64;
+}
 
 #[cfg(feature = "std")]
 pub(crate) use cell::UnsafeCell;
+#[cfg(any(feature = "combine", feature = "retry"))]
+pub(crate) use fork::forks;
+#[cfg(feature = "std")]
+pub(crate) use fork::run_in_forked_child;
 pub(crate) use pause::pause;
 #[cfg(any(feature = "retry", feature = "pace"))]
 pub(crate) use random::entropy;
@@ -41,11 +55,15 @@ cfg_select! {
     }
     all(target_os = "linux", not(breakstep_portable)) => {
         mod linux;
-        pub(crate) use linux::{futex, has_other_cpus, run_in_forked_child};
+        #[cfg(feature = "shard")]
+        pub(crate) use linux::cpus;
+        pub(crate) use linux::{futex, has_other_cpus};
     }
     _ => {
         mod portable;
-        pub(crate) use portable::{futex, has_other_cpus, run_in_forked_child};
+        #[cfg(feature = "shard")]
+        pub(crate) use portable::cpus;
+        pub(crate) use portable::{futex, has_other_cpus};
     }
 }
 
@@ -80,7 +98,7 @@ pub(crate) fn light_fence() {
 }
 
 /// A number from 1 up, larger than any returned before.
-#[cfg(feature = "ordered")]
+#[cfg(any(feature = "ordered", feature = "retry"))]
 pub(crate) fn next_sequence_number() -> u64 {
     static NEXT: atomic::AtomicU64 = atomic::AtomicU64::new(1);
     NEXT.fetch_add(1, atomic::Ordering::Relaxed)

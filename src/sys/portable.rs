@@ -1,7 +1,8 @@
 //! The back end for everything but Linux, where `--cfg breakstep_portable`
-//! selects it. It may allocate, and it knows nothing of `fork`.
+//! selects it. It may allocate, and its sleepers outlive a `fork`.
 
-use std::sync::LazyLock;
+use core::num::NonZeroUsize;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Sleeping on a 32-bit word. See the Linux back end for the contract.
 pub(crate) mod futex {
@@ -39,14 +40,15 @@ pub(crate) mod futex {
 
 /// Whether the thread that we wait for could be running now.
 pub(crate) fn has_other_cpus() -> bool {
-    static SEVERAL: LazyLock<bool> =
-        LazyLock::new(|| !std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() == 1));
-    *SEVERAL
+    cpus() > 1
 }
 
-macro_rules! run_in_forked_child {
-    ($handler:path) => {
-        const _: unsafe extern "C" fn() = $handler;
-    };
+/// How many CPUs the process had when first asked, or two if the system will not say.
+pub(crate) fn cpus() -> usize {
+    // No `LazyLock`, in which a stopped thread would stop the lock-free callers too.
+    static CPUS: AtomicUsize = AtomicUsize::new(0);
+    if CPUS.load(Relaxed) == 0 {
+        CPUS.store(std::thread::available_parallelism().map_or(2, NonZeroUsize::get), Relaxed);
+    }
+    CPUS.load(Relaxed)
 }
-pub(crate) use run_in_forked_child;

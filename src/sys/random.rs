@@ -1,24 +1,39 @@
-//! Random bits for jitter. At spin scale they need only differ between threads.
+//! Random bits for jitter. At spin scale they need only differ between threads,
+//! including those of processes that were forked from one parent.
 //!
 //! fastrand's own thread-local generator may allocate when first used, which a
 //! lock inside an allocator cannot afford.
 
 use fastrand::Rng;
 
-/// 64 random bits, with no allocation and no system call.
+#[cfg(feature = "std")]
+std::thread_local! {
+    /// Zero until it is seeded.
+    static STATE: core::cell::Cell<u64> = const { core::cell::Cell::new(0) };
+}
+
+/// 64 random bits, with no allocation, and no system call after a thread's first.
 #[cfg(feature = "std")]
 #[inline]
 pub(crate) fn random() -> u64 {
-    std::thread_local!(static STATE: core::cell::Cell<u64> = const { core::cell::Cell::new(0) });
-    STATE.with(|state| {
-        let mut rng = Rng::with_seed(match state.get() {
-            0 => core::ptr::from_ref(state).addr() as u64,
-            seed => seed,
-        });
-        let bits = rng.u64(..);
-        state.set(rng.get_seed());
-        bits
-    })
+    let mut rng = Rng::with_seed(match STATE.get() {
+        0 => seed(),
+        state => state,
+    });
+    let bits = rng.u64(..);
+    STATE.set(rng.get_seed());
+    bits
+}
+
+#[cfg(feature = "std")]
+#[cold]
+fn seed() -> u64 {
+    extern "C" fn unseed() {
+        STATE.set(0);
+    }
+    super::run_in_forked_child!(unseed);
+    let process = if cfg!(unix) { std::process::id() } else { 0 };
+    Rng::with_seed(process.into()).u64(..) ^ STATE.with(core::ptr::from_ref).addr() as u64
 }
 
 /// 64 random bits. The stack address tells threads apart and the counter tells
@@ -40,4 +55,31 @@ pub(crate) fn random() -> u64 {
 pub(crate) fn entropy() -> u64 {
     use std::hash::{BuildHasher, RandomState};
     RandomState::new().hash_one(cfg!(unix).then(|| (std::process::id(), super::now())))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::io::{Read, Write};
+
+    use super::random;
+
+    #[test]
+    fn forked_workers_each_draw_their_own_bits() {
+        random();
+        let (mut reader, mut writer) = std::io::pipe().unwrap();
+        let draws = BTreeSet::from_iter((0..4).map(|_| {
+            // SAFETY: the child only draws, writes to a pipe and leaves by `_exit`.
+            unsafe {
+                if libc::fork() == 0 {
+                    libc::_exit(writer.write_all(&random().to_le_bytes()).is_err().into());
+                }
+            }
+            let mut bits = [0; 8];
+            reader.read_exact(&mut bits).unwrap();
+            u64::from_le_bytes(bits)
+        }));
+        assert_eq!(draws.len(), 4);
+        assert!(!draws.contains(&random()));
+    }
 }

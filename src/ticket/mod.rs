@@ -109,14 +109,8 @@ unsafe impl<T: Sync, S: Send> Sync for Queues<T, S> {}
 // SAFETY: as above; nothing here belongs to one thread.
 unsafe impl<T: Sync, S: Send> Send for Queues<T, S> {}
 
-impl<T> Queues<T> {
-    pub(crate) const fn new() -> Self {
-        Self::with_state(())
-    }
-}
-
 impl<T, S> Queues<T, S> {
-    pub(crate) const fn with_state(state: S) -> Self {
+    pub(crate) const fn new(state: S) -> Self {
         Self { latch: Latch::new(), heads: Branches::new(), state: UnsafeCell::new(state) }
     }
 
@@ -126,6 +120,23 @@ impl<T, S> Queues<T, S> {
         Line { queues: self, key, wake: Cell::new(None) }
     }
 }
+
+/// Defines `fn $name(key: usize)`, which opens that key's line in a table of its own.
+macro_rules! lines {
+    (fn $name:ident() -> Line<$ticket:ty>) => {
+        $crate::ticket::lines!(fn $name() -> Line<$ticket, ()> = ());
+    };
+    (fn $name:ident() -> Line<$ticket:ty, $state:ty> = $initial:expr) => {
+        fn $name(key: usize) -> $crate::ticket::Line<'static, $ticket, $state> {
+            use $crate::ticket::Queues;
+            $crate::sys::address_table!(
+                fn queues_at() -> Queues<$ticket, $state> = Queues::new($initial)
+            );
+            queues_at(key).open(key)
+        }
+    };
+}
+pub(crate) use lines;
 
 /// Exclusive access to the line for one key. Keep it briefly, and run no user
 /// code meanwhile.

@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn lines_stay_whole_while_others_come_and_go() {
         const KEYS: usize = 200;
-        let (queues, mut rng) = (Queues::new(), fastrand::Rng::with_seed(1));
+        let (queues, mut rng) = (Queues::new(()), fastrand::Rng::with_seed(1));
         let tickets = Vec::from_iter((0..2 * KEYS).map(Ticket::new));
         let mut expected = std::vec![VecDeque::new(); KEYS];
         for _ in 0..20_000 {
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn a_search_among_thousands_of_lines_passes_few() {
         for stride in [1, 8, 4_096, 2 << 20] {
-            let (queues, tickets) = (Queues::new(), Vec::from_iter((0..1_024).map(Ticket::new)));
+            let (queues, tickets) = (Queues::new(()), Vec::from_iter((0..1_024).map(Ticket::new)));
             for ticket in &tickets {
                 // SAFETY: it is new, and outlives every use of the queues.
                 unsafe { queues.open(ticket.data * stride).push(ticket.into()) };

@@ -112,3 +112,17 @@ pub fn count_together<P: Policy>(mutex: &Mutex<usize, P>, threads: usize, rounds
     });
     assert_eq!(*mutex.lock(), before + threads * rounds);
 }
+
+/// Runs `body` in a process of its own, where no other test has threads.
+pub fn in_own_process(body: impl FnOnce()) {
+    if std::env::var_os("BREAKSTEP_TEST_CHILD").is_some() {
+        return body();
+    }
+    let child = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap(), "--test-threads=2"])
+        .env("BREAKSTEP_TEST_CHILD", "1")
+        .output()
+        .unwrap();
+    let output = String::from_utf8_lossy(&child.stdout);
+    assert!(child.status.success() && output.contains(" 1 passed"), "{}\n{output}", child.status);
+}

@@ -9,7 +9,7 @@ use crate::ticket::{Queues, Signal, Spin, Ticket};
 
 fn latch_counts(model: Model, threads: u32, rounds: u32) {
     model.check(
-        || (Queues::<()>::new(), Count::default()),
+        || (Queues::<()>::new(()), Count::default()),
         move |(queues, count), _| {
             for _ in 0..rounds {
                 let _line = queues.open(0);
@@ -32,7 +32,7 @@ fn the_latch_excludes_and_wakes() {
 #[test]
 fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
     Model::threads(2).must_reach(&["claimed"]).check(
-        || (Queues::<()>::new(), Cell::new(false)),
+        || (Queues::<()>::new(()), Cell::new(false)),
         |(queues, is_served), thread| {
             let line = queues.open(0);
             if thread == 0 {
@@ -54,7 +54,7 @@ fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
 fn lines_that_share_a_latch_stay_apart() {
     // Threads 0 and 2 share a key, and thread 1 has another.
     Model::threads(3).preemptions(2).must_reach(&["queued behind another"]).check(
-        Queues::<usize>::new,
+        || Queues::<usize>::new(()),
         |queues, thread| {
             let (key, ticket) = (thread % 2, Ticket::new(thread));
             // SAFETY: it is removed below.

@@ -62,6 +62,14 @@ pub(crate) fn has_other_cpus() -> bool {
     world::with(|world| world.model.spins)
 }
 
+pub(crate) fn cpus() -> usize {
+    1
+}
+
+pub(crate) fn forks() -> u32 {
+    0
+}
+
 pub(crate) fn prefetch_for_write<T>(_: &T) {}
 
 pub(crate) fn light_fence() {
@@ -100,7 +108,8 @@ pub(crate) mod futex {
 macro_rules! address_table {
     (fn $name:ident() -> $entry:ty = $empty:expr) => {
         fn $name(_address: usize) -> &'static $entry {
-            $crate::checker::world::global((0, None), || $empty)
+            static KEY: u8 = 0;
+            $crate::checker::world::global(((&raw const KEY).addr(), None), || $empty)
         }
     };
 }
