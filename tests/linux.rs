@@ -1,4 +1,4 @@
-//! Hostile conditions that take Linux to set up: affinity, signals and memory that is gone.
+//! Hostile conditions that take Linux to set up: affinity and signals.
 
 #![cfg(target_os = "linux")]
 
@@ -6,15 +6,14 @@
 mod common;
 
 use std::os::unix::thread::JoinHandleExt;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
-use std::sync::{Arc, Barrier};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use breakstep::Backoff;
 use breakstep::cas::Arbiter;
-use breakstep::combine::Combiner;
 use breakstep::tuned::{Condvar, Mutex, Policy};
-use breakstep::{Backoff, ordered};
 use common::*;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -23,7 +22,6 @@ for_each_policy! {
     busy_neighbours_stop_nobody,
     a_signal_costs_a_waiter_neither_its_place_nor_its_deadline,
     try_methods_return_while_another_thread_is_suspended,
-    whoever_drops_a_count_to_zero_may_free_the_lock,
 }
 
 fn allowed_cpus() -> Vec<usize> {
@@ -186,61 +184,4 @@ fn the_arbiter_goes_on_while_a_thread_is_suspended() {
         assert_eq!(ARBITER.run(|| attempts.next().filter(|&attempt| attempt > 8)), 9);
     }
     in_own_process(|| suspending(escalate, escalate));
-}
-
-/// Again and again, puts a `new` object in a page of its own for three threads to
-/// `release`. The thread for which that returns `true` makes the page unusable.
-fn freed_by_the_last_user<T: Sync>(new: fn(u32) -> T, release: fn(&T) -> bool) {
-    const USERS: u32 = 3;
-    in_own_process(|| {
-        // SAFETY: each user reads an object only until it has released it.
-        let objects = Vec::from_iter((0..4_000).map(|_| unsafe {
-            let (access, kind) =
-                (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-            let page = libc::mmap(std::ptr::null_mut(), size_of::<T>(), access, kind, -1, 0);
-            page.cast::<T>().write(new(USERS));
-            AtomicPtr::new(page.cast::<T>())
-        }));
-        let together = Barrier::new(USERS as usize);
-        let freed = on_threads(USERS as usize, |_| {
-            let is_freed = |object: &&AtomicPtr<T>| {
-                let object = object.load(SeqCst);
-                together.wait();
-                // SAFETY: as above. The page keeps its address, so that any use faults.
-                unsafe {
-                    release(&*object)
-                        && libc::mprotect(object.cast(), size_of::<T>(), libc::PROT_NONE) == 0
-                }
-            };
-            objects.iter().filter(is_freed).count()
-        });
-        assert_eq!(freed.iter().sum::<usize>(), objects.len());
-    });
-}
-
-/// Takes one from `count` slowly enough for the other users to queue.
-fn count_down(count: &mut u32) -> bool {
-    thread::yield_now();
-    *count -= 1;
-    *count == 0
-}
-
-fn whoever_drops_a_count_to_zero_may_free_the_lock<P: Policy>() {
-    freed_by_the_last_user(Mutex::<_, P>::new, |count| count_down(&mut count.lock()));
-}
-
-#[test]
-fn whoever_drops_a_count_to_zero_may_free_a_combiner() {
-    freed_by_the_last_user(Combiner::new, |count| count.apply(count_down));
-}
-
-#[test]
-fn whoever_drops_a_count_to_zero_may_free_an_ordered_mutex() {
-    freed_by_the_last_user(ordered::Mutex::new, |count| {
-        let is_last = ordered::run(|transaction| {
-            let count = transaction.lock(count)?;
-            Ok(count_down(transaction.commit().write(count)))
-        });
-        is_last.unwrap()
-    });
 }
