@@ -191,6 +191,46 @@ impl Program for Rounds {
     }
 }
 
+/// Thread 0 announces a round under the lock, and waits until each of the others has
+/// answered. Those unlock only once in a round, so they are served strictly in order.
+/// An operation is a whole round.
+#[derive(Clone, Copy)]
+pub struct RollCall;
+
+impl Program for RollCall {
+    fn name(self) -> String {
+        "roll call, notified under the lock".into()
+    }
+
+    fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
+        // The round, and how many have yet to answer.
+        let roll = &K::new((0_u64, 0));
+        let condvars @ [begun, ended] = &Default::default();
+        let step = |thread| {
+            let (mut roll, mut answered) = (K::lock(roll), 0);
+            if thread == 0 {
+                *roll = (roll.0 + 1, plan.threads - 1);
+                K::notify_all(begun);
+                while roll.1 > 0 && !is_winding_down() {
+                    roll = K::wait(ended, roll);
+                }
+                return;
+            }
+            while !is_winding_down() {
+                if std::mem::replace(&mut answered, roll.0) != roll.0 {
+                    roll.1 -= 1;
+                    if roll.1 == 0 {
+                        K::notify_one(ended);
+                    }
+                }
+                roll = K::wait(begun, roll);
+            }
+        };
+        let build = |thread| move |_: &mut Probe| step(thread);
+        harness::run_until(plan, build, || release::<K, _>(roll, condvars))
+    }
+}
+
 /// `notify_one` with nobody waiting.
 #[derive(Clone, Copy)]
 pub struct IdleNotify;

@@ -10,7 +10,7 @@ use super::cas::{self, Against, Updating};
 use super::locks::Counting;
 use super::mutexes::Program;
 use super::patterns::{Blocked, Crowded, Pattern};
-use super::programs::{Cache, IdleNotify, JobQueue, Notify, Pool, Rounds, Scatter};
+use super::programs::{Cache, IdleNotify, JobQueue, Notify, Pool, RollCall, Rounds, Scatter};
 use super::sleepers::{BesideIdlers, SlowStores};
 use super::timeouts::{TimedLocks, TimedWaits};
 use super::{sleep_scale, structures};
@@ -168,6 +168,7 @@ pub const SUITES: &[Suite] = &[
             vec![IdleNotify.cell(1)],
             grid(NOTIFIES.map(Rounds::PingPong), &[2], Program::cell),
             grid(NOTIFIES.map(Rounds::Broadcast), &[5, 65], Program::cell),
+            grid([RollCall], &[5, 65], Program::cell),
         ])
     }),
     suite("idlers", Ratios, 100, 1, || grid([0, 16_000].map(BesideIdlers), &[1], Program::cell)),
