@@ -87,7 +87,7 @@ impl<T> Combiner<T> {
     /// call, the data stays as it was left, and the other callers go on.
     #[inline]
     pub fn apply<R: Send>(&self, action: impl FnOnce(&mut T) -> R + Send) -> R {
-        if !(self.lock.try_lock() || self.lock.race(None)) {
+        if !(self.lock.try_lock() || self.lock.race()) {
             return self.delegate(action);
         }
         struct Unlock<'a>(&'a Lock<Adaptive>);

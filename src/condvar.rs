@@ -1,25 +1,22 @@
 //! The condition variable: a line of tickets that notifications take from.
 //!
-//! `notify_all` must not wake a crowd only for it to sleep on the mutex. Yet
-//! waking one thread at a time leaves CPUs idle while each gets up. So it deals
-//! the tickets into a few *lanes* and wakes the first of each. A woken thread
-//! wakes the next in its lane if the mutex is to be had. If not, it moves the
-//! rest of the lane to the mutex's line, where they sleep on.
+//! A notification takes tickets out of the line and passes them to their mutex, which
+//! lets them back in: see `mutex/notified.rs`.
 //!
 //! Whether a wait was notified or timed out is settled under the latch of the
 //! condition variable's line, so counts are exact and no notification is spent
 //! on a thread that reports a timeout.
 
-use core::fmt;
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
 use core::time::Duration;
+use core::{fmt, iter};
 use std::time::Instant;
 
-use crate::mutex::{Guard, Lock, Policy, RawMutex, Waiter, line_of};
+use crate::mutex::{Guard, Line, Lock, Policy, RawMutex, Waiter, line_of};
+use crate::sys;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
-use crate::sys::{self, CONCURRENT_WAKES as LANES};
-use crate::ticket::{Spin, Ticket};
+use crate::ticket::{Spin, Ticket, has_passed};
 
 /// How long the first waiter spins. A reply from a running thread usually takes
 /// less, and then neither side makes a system call.
@@ -27,6 +24,17 @@ const SPIN_NANOS: u64 = 4_000;
 /// The others only yield: enough to outlast one round of a barrier, but too few
 /// to crowd the run queue.
 const LATER_WAITER_YIELDS: u32 = 2;
+
+/// Counts the first few waiters that have timed out, but have had no CPU to leave with.
+///
+/// A timed wait yields once for each of them before it sleeps. When a crowd times out
+/// faster than the CPUs can run it, each timer preempts the thread that does the work,
+/// whereas a waiter that has yielded takes its turn after that thread.
+fn count_overdue(line: &Line) -> usize {
+    let now = sys::now();
+    let is_overdue = |ticket: &&Ticket<Waiter>| ticket.data.deadline.is_some_and(|at| at <= now);
+    line.tickets().take(sys::YIELDS_PER_SLEEP as usize).take_while(is_overdue).count()
+}
 
 /// A one-byte condition variable for mutexes with the policy `P`, for use with
 /// `lock_api`. It has no spurious wake-ups.
@@ -44,16 +52,20 @@ impl<P: Policy> RawCondvar<P> {
     ///
     /// The caller holds `mutex`.
     unsafe fn wait_until(&self, mutex: &Lock<P>, deadline: Option<Instant>) -> bool {
-        let ticket = Ticket::new(Waiter { mutex: ptr::from_ref(mutex).cast(), ..Waiter::new() });
+        let ticket = Ticket::new(Waiter::new(ptr::from_ref(mutex).cast(), deadline));
         let mut line = line_of(self);
         // SAFETY: the ticket is new. Every path below waits until it is out of
         // both lines and the notifier is done with it, and none can panic.
         let is_first = unsafe { line.push(NonNull::from(&ticket)) };
         self.has_waiters.store(true, Relaxed);
+        let overdue = if deadline.is_some() && !is_first { count_overdue(&line) } else { 0 };
         drop(line);
         // SAFETY: the caller's promise.
         unsafe { mutex.unlock() };
 
+        for _ in (0..overdue).take_while(|_| !ticket.signal.is_raised() && !has_passed(deadline)) {
+            sys::yield_now();
+        }
         let spin = if is_first {
             Spin::up_to(SPIN_NANOS).then_yield(sys::YIELDS_PER_SLEEP)
         } else {
@@ -66,22 +78,17 @@ impl<P: Policy> RawCondvar<P> {
                 unsafe { line.remove(&ticket) };
                 self.has_waiters.store(line.head().is_some(), Relaxed);
                 drop(line);
-                mutex.lock();
+                if !mutex.try_lock() {
+                    mutex.lock_timed(None);
+                }
                 return false;
             }
             drop(line);
             ticket.signal.wait(Spin::NONE, None);
         }
 
-        if ticket.data.requeued.get() {
-            // SAFETY: the ticket is in the mutex's line, and its signal was
-            // raised, so it is the head.
-            unsafe { mutex.leave(&ticket, mutex.wait_as_head(&ticket, None)) };
-        } else {
-            // SAFETY: waking us passed the rest of the lane to us.
-            unsafe { Self::pass_on(ticket.data.next_in_lane.get()) };
-            mutex.lock();
-        }
+        // SAFETY: only a notification raises the signal.
+        unsafe { mutex.relock(&ticket) };
         true
     }
 
@@ -92,9 +99,7 @@ impl<P: Policy> RawCondvar<P> {
 
     #[cold]
     fn notify_waiters(&self, at_most: usize) -> usize {
-        let mut firsts = [None; LANES];
-        let mut lasts: [Option<&Waiter>; LANES] = [None; LANES];
-        let mut count = 0;
+        let (mut first, mut last, mut count) = (None, None::<&Waiter>, 0);
         let mut line = line_of(self);
         while count < at_most
             && let Some(ticket) = line.pop()
@@ -102,46 +107,29 @@ impl<P: Policy> RawCondvar<P> {
             // SAFETY: once notified, its owner waits to be woken.
             let waiter = unsafe { &ticket.as_ref().data };
             waiter.notified.set(true);
-            let lane = count % LANES;
-            match lasts[lane].replace(waiter) {
-                Some(last) => last.next_in_lane.set(Some(ticket)),
-                None => firsts[lane] = Some(ticket),
+            match last.replace(waiter) {
+                Some(last) => last.next_notified.set(Some(ticket)),
+                None => first = Some(ticket),
             }
             count += 1;
         }
         self.has_waiters.store(line.head().is_some(), Relaxed);
         drop(line);
-        for first in firsts.into_iter().flatten() {
-            // SAFETY: nobody else will wake it, so its owner still waits.
-            unsafe { Ticket::wake(first) };
-        }
-        count
-    }
 
-    /// Wakes the first of `lane` whose mutex is to be had, and puts those before
-    /// it in line for their mutexes.
-    ///
-    /// # Safety
-    ///
-    /// `lane` is the rest of a lane of a `RawCondvar<P>` that only the caller has.
-    unsafe fn pass_on(mut lane: Option<NonNull<Ticket<Waiter>>>) {
-        // SAFETY: an owner keeps its ticket and its mutex alive until its signal
-        // is raised and, if requeued, until it has had the latch that we hold.
+        // SAFETY: nobody else will wake these tickets, so until we pass one on, its owner
+        // keeps it and its mutex alive. `successors` reads each link before that.
         unsafe {
-            while let Some(next) = lane {
-                let ticket = next.as_ref();
-                let mutex = &*ticket.data.mutex.cast::<Lock<P>>();
-                if mutex.is_to_be_had() {
-                    return Ticket::wake(next);
-                }
-                lane = ticket.data.next_in_lane.get();
-                ticket.data.requeued.set(true);
-                let mut line = line_of(mutex);
-                if mutex.draw(&mut line, ticket) {
-                    line.wake(ticket); // The mutex's invariant 5.
-                }
+            let mutex_of = |ticket: &NonNull<Ticket<Waiter>>| ticket.as_ref().data.mutex;
+            let next = |ticket: &NonNull<Ticket<Waiter>>| ticket.as_ref().data.next_notified.get();
+            let mut tickets = iter::successors(first, next).peekable();
+            while let Some(ticket) = tickets.next() {
+                let address = mutex_of(&ticket);
+                let mutex = &*address.cast::<Lock<P>>();
+                let more = iter::from_fn(|| tickets.next_if(|it| mutex_of(it) == address));
+                mutex.expect(iter::once(ticket).chain(more));
             }
         }
+        count
     }
 }
 

@@ -6,12 +6,13 @@ mod common;
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
-use breakstep::tuned::{Condvar, Mutex, Policy};
+use breakstep::tuned::{Condvar, Mutex, MutexGuard, Policy};
 use common::*;
 
 for_each_policy! {
     notify_one_wakes_exactly_the_oldest_waiter,
-    notify_all_puts_every_waiter_in_line_for_a_held_mutex,
+    waiters_notified_under_the_lock_get_it_in_waiting_order,
+    a_fair_unlock_serves_a_notified_waiter,
     notifications_are_not_stored_and_timeouts_do_not_end_early,
     no_notification_is_lost_to_a_waiter_that_timed_out,
     waiters_may_use_different_mutexes,
@@ -49,17 +50,41 @@ fn notify_one_wakes_exactly_the_oldest_waiter<P: Policy>() {
     });
 }
 
-fn notify_all_puts_every_waiter_in_line_for_a_held_mutex<P: Policy>() {
+fn waiters_notified_under_the_lock_get_it_in_waiting_order<P: Policy>() {
     const WAITERS: usize = 64;
+    for at_once in [true, false] {
+        let (log, condvar) = (Log::<P>::default(), Condvar::new());
+        thread::scope(|scope| {
+            (0..WAITERS).for_each(|_| spawn_waiter(scope, &log, &condvar));
+            let held = log.lock();
+            let notified = if at_once {
+                condvar.notify_all()
+            } else {
+                (0..).take_while(|_| condvar.notify_one()).count()
+            };
+            assert_eq!((notified, condvar.notify_all()), (WAITERS, 0));
+            assert!(held.1.is_empty());
+        });
+        assert_eq!(log.lock().1, Vec::from_iter(0..WAITERS));
+    }
+}
+
+fn a_fair_unlock_serves_a_notified_waiter<P: Policy>() {
     let (log, condvar) = (Log::<P>::default(), Condvar::new());
     thread::scope(|scope| {
-        (0..WAITERS).for_each(|_| spawn_waiter(scope, &log, &condvar));
-        let held = log.lock();
-        assert_eq!([condvar.notify_all(), condvar.notify_all()], [WAITERS, 0]);
-        eventually(|| queued(&log) == WAITERS);
-        assert!(held.1.is_empty());
+        for served in 1..=100 {
+            spawn_waiter(scope, &log, &condvar);
+            let mut held = log.lock();
+            assert!(condvar.notify_one());
+            if served % 2 == 0 {
+                MutexGuard::bump(&mut held);
+            } else {
+                MutexGuard::unlock_fair(held);
+                held = log.lock();
+            }
+            assert_eq!(held.1.len(), served);
+        }
     });
-    assert_eq!(log.lock().1.len(), WAITERS);
 }
 
 fn notifications_are_not_stored_and_timeouts_do_not_end_early<P: Policy>() {

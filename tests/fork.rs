@@ -14,7 +14,7 @@ use breakstep::cas::Arbiter;
 use breakstep::combine::Combiner;
 use breakstep::lock_api::RawMutex as _;
 use breakstep::retry::{Lane, Retry, Schedule};
-use breakstep::tuned::{Condvar, Mutex, Policy};
+use breakstep::tuned::{Condvar, Mutex, MutexGuard, Policy};
 use breakstep::{RawFairMutex, RawMutex, ordered};
 use common::*;
 
@@ -56,7 +56,10 @@ fn spawn_sleepers<'s>(scope: &'s Scope<'s, '_>, wait: impl Fn() + Copy + Send + 
     }
 }
 
-for_each_policy!(a_child_forgets_the_waiters_of_a_mutex_and_a_condvar);
+for_each_policy!(
+    a_child_forgets_the_waiters_of_a_mutex_and_a_condvar,
+    a_child_forgets_waiters_that_were_notified,
+);
 
 fn a_child_forgets_the_waiters_of_a_mutex_and_a_condvar<P: Policy>() {
     in_own_process(|| {
@@ -77,6 +80,24 @@ fn a_child_forgets_the_waiters_of_a_mutex_and_a_condvar<P: Policy>() {
             drop(held);
             eventually(|| *mutex.lock() == WAITERS);
             condvar.notify_all();
+        });
+    });
+}
+
+fn a_child_forgets_waiters_that_were_notified<P: Policy>() {
+    in_own_process(|| {
+        let (mutex, condvar) = (Mutex::<_, P>::new(0), Condvar::new());
+        thread::scope(|scope| {
+            spawn_sleepers(scope, || condvar.wait(&mut mutex.lock()));
+            let mut held = mutex.lock();
+            assert_eq!(condvar.notify_all(), WAITERS);
+            if fork() {
+                finish(|| {
+                    MutexGuard::bump(&mut held);
+                    drop(held);
+                    count_together(&mutex, 4, 1_000);
+                });
+            }
         });
     });
 }

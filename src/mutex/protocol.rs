@@ -49,7 +49,7 @@ use super::waiter::{Line, Waiter, line_of};
 use crate::sys;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU8, AtomicU16, fence};
-use crate::ticket::{Spin, Ticket, has_passed};
+use crate::ticket::{Signal, Spin, Ticket, has_passed};
 
 pub(super) const FREE: u8 = 0;
 pub(super) const HELD: u8 = 1;
@@ -68,6 +68,12 @@ pub(super) const SATURATED: u8 = 8;
 pub(super) const STALLED: u8 = 16;
 /// There is no head, but unlocks are counted for the [`meter`](super::meter).
 pub(super) const METERED: u8 = 32;
+/// The list of [`notified`](super::notified) threads has a ticket.
+pub(super) const NOTIFIED: u8 = 64;
+/// The next unlock must wake the first of that list.
+pub(super) const LIST_ASLEEP: u8 = 128;
+/// The flags that are about the list, and not the line.
+const LIST: u8 = NOTIFIED | LIST_ASLEEP;
 
 /// Several times as long as a store waits behind a full buffer of stores that all
 /// miss the cache (invariant 7). An interrupt empties the buffer.
@@ -86,6 +92,25 @@ const SHORT_TURN_DIVISOR: u32 = 4;
 /// The holder reads the clock when the count of overtakes is a power of two or
 /// a multiple of this, which costs the shortest sections 1%.
 const OVERTAKES_PER_CLOCK_READ: u16 = 512;
+
+pub(super) fn is_unheld(state: u8) -> bool {
+    matches!(state, FREE | RESERVED)
+}
+
+/// How long a thread may sleep on the word of [`Lock::settled_state`].
+pub(super) struct Alarm(Duration);
+
+impl Alarm {
+    pub(super) const fn new() -> Self {
+        Self(ALARM)
+    }
+
+    pub(super) fn sleep(&mut self, signal: &Signal, state: u8, deadline: Option<Instant>) {
+        let until = sys::now() + if state == UNLOCKING { POLL } else { self.0 };
+        let woken = signal.wait(Spin::NONE, Some(deadline.map_or(until, |at| at.min(until))));
+        self.0 = if woken { ALARM } else { LONGEST_ALARM.min(self.0 * 2) };
+    }
+}
 
 // Aligned so that the three never straddle two cache lines.
 #[repr(align(4))]
@@ -118,6 +143,12 @@ impl<P: Policy> Lock<P> {
         self.flags.load(SeqCst) & QUEUED != 0
     }
 
+    /// Whether a fair unlock would have anyone to hand the lock to.
+    #[inline]
+    pub(super) fn is_awaited(&self) -> bool {
+        self.flags.load(SeqCst) & (QUEUED | NOTIFIED) != 0
+    }
+
     #[inline]
     pub(crate) fn is_locked(&self) -> bool {
         self.state.load(Relaxed) != FREE
@@ -145,20 +176,29 @@ impl<P: Policy> Lock<P> {
     #[inline]
     pub(crate) fn lock(&self) {
         if !self.try_lock() {
-            self.lock_contended(None);
+            self.lock_contended();
         }
     }
 
-    /// Follows a failed `try_lock`. Returns `false` only once `deadline` is past.
     #[cold]
     #[inline(never)]
-    pub(crate) fn lock_contended(&self, deadline: Option<Instant>) -> bool {
-        !has_passed(deadline) && (self.race(deadline) || self.lock_in_line(deadline))
+    fn lock_contended(&self) {
+        if !self.race() {
+            self.lock_in_line(None);
+        }
+    }
+
+    /// Follows a failed `try_lock` by a caller that has a timeout, or has just had one.
+    /// Returns `false` only once `deadline` is past.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn lock_timed(&self, deadline: Option<Instant>) -> bool {
+        self.race_by_yielding(deadline) || (!has_passed(deadline) && self.lock_in_line(deadline))
     }
 
     /// Draws a ticket and waits. Returns `false` only once `deadline` is past.
     pub(crate) fn lock_in_line(&self, deadline: Option<Instant>) -> bool {
-        let ticket = Ticket::new(Waiter::new());
+        let ticket = Ticket::new(Waiter::new(core::ptr::null(), deadline));
         // SAFETY: the ticket is new, and stays here until `leave` has removed it.
         // Nothing in between can panic.
         unsafe {
@@ -187,13 +227,18 @@ impl<P: Policy> Lock<P> {
     fn start_turn(&self, head: &Ticket<Waiter>, flags: u8) {
         head.data.turn_start.set(P::TURN.map(|_| sys::now()));
         self.overtakes.store(0, Relaxed);
-        self.flags.store(flags, SeqCst);
+        self.set_flags(flags);
+    }
+
+    /// Replaces the flags that are about the line. Needs the latch.
+    pub(super) fn set_flags(&self, flags: u8) {
+        self.flags.store(flags | (self.flags.load(Relaxed) & LIST), SeqCst);
     }
 
     /// Returns `true` holding the lock, or `false` once `deadline` is past.
     pub(crate) fn wait_as_head(&self, ticket: &Ticket<Waiter>, deadline: Option<Instant>) -> bool {
         let due_at = P::TURN.and_then(|turn| sys::now().checked_add(turn / SHORT_TURN_DIVISOR));
-        let mut alarm = ALARM;
+        let mut alarm = Alarm::new();
         loop {
             if self.watch(due_at, deadline) {
                 return true;
@@ -208,29 +253,24 @@ impl<P: Policy> Lock<P> {
                 }
             }
 
-            let nap = if self.announce_sleep() == UNLOCKING { POLL } else { alarm };
+            self.flags.fetch_or(ASLEEP | STALLED, Relaxed);
+            let state = self.settled_state(|| self.flags.load(Relaxed) & ASLEEP == 0);
             if self.try_lock_as_head() {
                 return true;
             }
-            let until = sys::now() + nap;
-            let woken =
-                ticket.signal.wait(Spin::NONE, Some(deadline.map_or(until, |at| at.min(until))));
-            alarm = if woken { ALARM } else { LONGEST_ALARM.min(alarm * 2) };
+            alarm.sleep(&ticket.signal, state, deadline);
         }
     }
 
-    /// Sets `ASLEEP`, and returns the state once it is safe to go by (invariant 7).
-    fn announce_sleep(&self) -> u8 {
-        self.flags.fetch_or(ASLEEP | STALLED, Relaxed);
+    /// Follows a flag that asks the next unlock for a wake-up. Returns the state once
+    /// it is safe to sleep on (invariant 7), or sooner if the wake-up `has_come`.
+    pub(super) fn settled_state(&self, has_come: impl Fn() -> bool) -> u8 {
         // Pairs with the light fence in `release`.
         fence(SeqCst);
         let mut spin = Spin::up_to(STORE_DELAY_NANOS);
         loop {
             let state = self.state.load(Relaxed);
-            if matches!(state, FREE | RESERVED)
-                || !spin.poll()
-                || self.flags.load(Relaxed) & ASLEEP == 0
-            {
+            if is_unheld(state) || !spin.poll() || has_come() {
                 return state;
             }
         }
@@ -251,7 +291,7 @@ impl<P: Policy> Lock<P> {
         }
         let held = held || self.try_lock_as_head(); // Invariant 3.
         match line.head() {
-            None => self.flags.store(0, Relaxed),
+            None => self.set_flags(0),
             Some(next) if held => {
                 self.start_turn(next, QUEUED | ASLEEP | (self.flags.load(Relaxed) & SATURATED));
             }
@@ -272,7 +312,12 @@ impl<P: Policy> Lock<P> {
         // If a rival has taken the cache line, the load alone would fetch it to
         // read, and the store would have to fetch it again.
         sys::prefetch_for_write(self);
-        if self.flags.load(SeqCst) == 0 { self.release() } else { self.unlock_counting() }
+        let uncounted = if Self::IS_FIFO { 0 } else { LIST };
+        if self.flags.load(SeqCst) & !uncounted == 0 {
+            self.release()
+        } else {
+            self.unlock_counting()
+        }
     }
 
     /// # Safety
@@ -280,14 +325,14 @@ impl<P: Policy> Lock<P> {
     /// The caller holds the lock.
     #[inline]
     pub(crate) unsafe fn unlock_fair(&self) {
-        if self.has_tickets() { self.hand_over() } else { self.release() }
+        if self.is_awaited() { self.hand_over() } else { self.release() }
     }
 
     #[inline]
     fn release(&self) {
         self.state.store(UNLOCKING, Relaxed); // Invariant 6.
         sys::light_fence(); // Invariant 7.
-        if self.flags.load(Relaxed) & ASLEEP == 0 {
+        if self.flags.load(Relaxed) & (ASLEEP | LIST_ASLEEP) == 0 {
             self.state.store(FREE, Release);
         } else {
             self.release_and_wake();
@@ -297,7 +342,16 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     fn release_and_wake(&self) {
-        self.wake_head(line_of(self), FREE);
+        let mut line = line_of(self);
+        let flags = self.flags.load(Relaxed);
+        if flags & LIST_ASLEEP != 0 {
+            self.let_notified_go(&mut line);
+        }
+        if flags & ASLEEP != 0 {
+            self.wake_head(line, FREE);
+        } else {
+            self.state.store(FREE, Release);
+        }
     }
 
     // Every call in here is a tail call, so it saves no registers. On a saturated
@@ -342,6 +396,9 @@ impl<P: Policy> Lock<P> {
     fn hand_over(&self) {
         let mut line = line_of(self);
         self.with_meter(&mut line, |meter| meter.handed_over = P::TURN.map(|_| sys::now()));
+        if self.flags.load(Relaxed) & NOTIFIED != 0 {
+            self.queue_notified(&mut line);
+        }
         self.wake_head(line, RESERVED);
     }
 
@@ -353,7 +410,7 @@ impl<P: Policy> Lock<P> {
         } else {
             // The metering is done, or the head timed out or was lost to `fork`. The
             // next to draw a ticket needs the latch, so it will see that the lock is free.
-            self.flags.store(0, Relaxed);
+            self.set_flags(0);
         }
         self.state.store(head.map_or(FREE, |_| for_head), Release);
         if let Some(head) = head {

@@ -64,7 +64,7 @@ unsafe impl<P: Policy> lock_api::RawMutexFair for RawMutex<P> {
 
     #[inline]
     unsafe fn bump(&self, _: &mut Guard) {
-        if self.0.has_tickets() {
+        if self.0.is_awaited() {
             // SAFETY: the caller holds the lock.
             unsafe { self.0.unlock_fair() };
             self.0.lock();
@@ -80,13 +80,12 @@ unsafe impl<P: Policy> lock_api::RawMutexTimed for RawMutex<P> {
     #[inline]
     fn try_lock_for(&self, timeout: Duration) -> Option<Guard> {
         // A deadline too far off to represent is as good as none.
-        (self.0.try_lock() || self.0.lock_contended(sys::now().checked_add(timeout)))
-            .then(Guard::new)
+        (self.0.try_lock() || self.0.lock_timed(sys::now().checked_add(timeout))).then(Guard::new)
     }
 
     #[inline]
     fn try_lock_until(&self, deadline: Instant) -> Option<Guard> {
-        (self.0.try_lock() || self.0.lock_contended(Some(deadline))).then(Guard::new)
+        (self.0.try_lock() || self.0.lock_timed(Some(deadline))).then(Guard::new)
     }
 }
 

@@ -42,6 +42,10 @@ const YIELDS_PER_TICKET: u64 = 4;
 /// How long a head on another CPU needs to claim its reservation.
 const CLAIM_NANOS: u64 = 5_000;
 
+/// How often a caller with a timeout looks at the lock before it draws a ticket. On an
+/// idle machine, the yields between them take about as long as a sleep and a wake-up.
+const TIMED_LOOKS: u32 = 2 * sys::YIELDS_PER_SLEEP;
+
 /// The longest that a head spins while others use the lock.
 const LONGEST_WATCH: Duration = Duration::from_micros(125);
 /// How long a holder spends in a system call that wakes a thread.
@@ -59,7 +63,7 @@ const FIFO_HEAD_YIELDS: u32 = 32;
 impl<P: Policy> Lock<P> {
     /// Races for the lock, without a ticket, for as long as that looks cheap.
     #[cold]
-    pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
+    pub(crate) fn race(&self) -> bool {
         let (mut spin, mut yields, futile) = if Self::IS_FIFO {
             (Spin::up_to(FIFO_SPIN_NANOS), sys::YIELDS_PER_SLEEP, QUEUED)
         } else {
@@ -69,14 +73,13 @@ impl<P: Policy> Lock<P> {
         if losses.is_completed() || (spin.pause(FIRST_PAUSE_NANOS) && self.volunteers_to_watch()) {
             return false;
         }
-        let (mut has_met_reservation, mut suspects) = (false, !Self::IS_FIFO && deadline.is_none());
+        let (mut has_met_reservation, mut suspects) = (false, !Self::IS_FIFO);
         while self.flags.load(Relaxed) & futile == 0 {
             match self.state.load(Relaxed) {
                 FREE if self.try_lock() => return true,
                 FREE if sys::has_other_cpus() => losses.spin(),
                 RESERVED if !has_met_reservation => {
-                    // A yield can outlast any deadline.
-                    if deadline.is_some() || sys::random().is_multiple_of(YIELDS_PER_TICKET) {
+                    if sys::random().is_multiple_of(YIELDS_PER_TICKET) {
                         break;
                     }
                     sys::yield_now(); // The head may be waiting for this very CPU.
@@ -85,7 +88,7 @@ impl<P: Policy> Lock<P> {
                 }
                 _ => {}
             }
-            if losses.is_completed() || has_passed(deadline) {
+            if losses.is_completed() {
                 break;
             }
             if suspects && spin.has_spent(SUSPICIOUS_NANOS) {
@@ -96,6 +99,32 @@ impl<P: Policy> Lock<P> {
                 let Some(left) = yields.checked_sub(1) else { break };
                 yields = left;
                 sys::yield_now();
+            }
+        }
+        false
+    }
+
+    /// How a caller with a timeout races: it yields between looks, whatever the hints say.
+    ///
+    /// Such callers wake by themselves, so a crowd of them fills the run queue. If they
+    /// queued, they would do nothing but fall asleep and time out, and each head would
+    /// wait for a CPU behind them all. If they spun, time slices would run out, half of
+    /// them in the middle of a hold.
+    #[cold]
+    pub(crate) fn race_by_yielding(&self, deadline: Option<Instant>) -> bool {
+        let (mut losses, mut spin) = (0, Spin::up_to(FIRST_PAUSE_NANOS));
+        for _ in 0..TIMED_LOOKS {
+            if losses == P::RETRIES || has_passed(deadline) {
+                break;
+            }
+            if !spin.pause(FIRST_PAUSE_NANOS) {
+                sys::yield_now();
+            }
+            if self.state.load(Relaxed) == FREE {
+                if self.try_lock() {
+                    return true;
+                }
+                losses += 1;
             }
         }
         false
@@ -113,7 +142,7 @@ impl<P: Policy> Lock<P> {
         let is_metered = self.with_meter(&mut line, |meter| meter.crowd(sys::now())).is_some();
         if !is_metered && line.head().is_none() {
             self.overtakes.store(0, Relaxed);
-            self.flags.store(METERED, Relaxed);
+            self.set_flags(METERED);
         }
         is_metered
     }
@@ -244,19 +273,5 @@ impl<P: Policy> Lock<P> {
             sys::pause(RETURN_NANOS);
         }
         self.try_lock_as_head()
-    }
-
-    /// Whether a thread that is woken now is likely to get the lock without sleeping.
-    pub(crate) fn is_to_be_had(&self) -> bool {
-        let mut spin = Spin::up_to(WAKE_CALL_NANOS);
-        while self.flags.load(Relaxed) & (SATURATED | STALLED) == 0 {
-            if !self.is_locked() {
-                return true;
-            }
-            if !spin.poll() {
-                break;
-            }
-        }
-        false
     }
 }

@@ -5,6 +5,7 @@ use core::ptr;
 use std::time::Instant;
 
 use super::meter::Meter;
+use crate::sys::atomic::AtomicU8;
 use crate::ticket::{self, Latched, Link};
 
 ticket::lines!(fn line_at() -> Line<Waiter, Meter> = Meter::UNUSED);
@@ -22,29 +23,32 @@ pub(crate) struct Waiter {
     /// When the turn that this ticket waits out as head began. The latch of the
     /// mutex's line guards it.
     pub(crate) turn_start: Latched<Option<Instant>>,
+    /// When the owner gives up.
+    pub(crate) deadline: Option<Instant>,
     /// For a condition variable: the mutex to lock again.
     pub(crate) mutex: *const (),
     /// For a condition variable, whose latch guards it: a notification has taken
     /// this ticket out of the line.
     pub(crate) notified: Latched<bool>,
-    /// The next ticket that this one's owner must pass the notification to. It is
-    /// written before the signal is raised, and read after.
-    pub(crate) next_in_lane: Link<Self>,
-    /// The notification put this ticket in the mutex's line. Ordered likewise.
-    pub(crate) requeued: Latched<bool>,
+    /// The next ticket that the same call has notified. Only that call uses it.
+    pub(crate) next_notified: Link<Self>,
+    /// How far a [`notified`](super::notified) ticket has come. Written under the latch.
+    pub(super) stage: AtomicU8,
 }
 
 // SAFETY: each field says what orders the accesses to it.
 unsafe impl Sync for Waiter {}
 
 impl Waiter {
-    pub(crate) const fn new() -> Self {
+    /// `mutex` is null unless the ticket is for a condition variable.
+    pub(crate) const fn new(mutex: *const (), deadline: Option<Instant>) -> Self {
         Self {
             turn_start: Latched::new(None),
-            mutex: ptr::null(),
+            mutex,
+            deadline,
             notified: Latched::new(false),
-            next_in_lane: Latched::new(None),
-            requeued: Latched::new(false),
+            next_notified: Latched::new(None),
+            stage: AtomicU8::new(super::notified::LET_GO),
         }
     }
 }

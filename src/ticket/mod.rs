@@ -117,7 +117,7 @@ impl<T, S> Queues<T, S> {
     /// Takes the latch, which starves nobody, and opens the line for `key`.
     pub(crate) fn open(&self, key: usize) -> Line<'_, T, S> {
         self.latch.acquire();
-        Line { queues: self, key, wake: Cell::new(None) }
+        Line { queues: self, key, wakes: Default::default() }
     }
 }
 
@@ -144,7 +144,7 @@ pub(crate) struct Line<'a, T, S = ()> {
     queues: &'a Queues<T, S>,
     key: usize,
     /// Dropped, and so made, after `drop` has released the latch.
-    wake: Cell<Option<Wake>>,
+    wakes: [Cell<Option<Wake>>; 2],
 }
 
 impl<T, S> Drop for Line<'_, T, S> {
@@ -158,6 +158,14 @@ impl<T, S> Line<'_, T, S> {
     pub(crate) fn with_state<R>(&mut self, action: impl FnOnce(&mut S) -> R) -> R {
         // SAFETY: we hold the latch, and `&mut self` rules out a nested call.
         self.queues.state.with_mut(|state| action(unsafe { &mut *state }))
+    }
+
+    /// Works on the line for another `key` behind the same latch.
+    pub(crate) fn with_key<R>(&mut self, key: usize, action: impl FnOnce(&mut Self) -> R) -> R {
+        let ours = core::mem::replace(&mut self.key, key);
+        let result = action(self);
+        self.key = ours;
+        result
     }
 
     fn link_to_head(&self) -> &Link<T> {
@@ -267,11 +275,11 @@ impl<T, S> Line<'_, T, S> {
     }
 
     /// Raises the signal of `ticket`. The system call, if one is needed, waits
-    /// until the line is closed or another ticket is woken.
+    /// until the line is closed or two more tickets are woken.
     pub(crate) fn wake(&self, ticket: &Ticket<T>) {
         // SAFETY: the reference outlives the call.
         if let Some(wake) = unsafe { Signal::raise(&ticket.signal) } {
-            self.wake.set(Some(wake));
+            self.wakes[1].set(self.wakes[0].replace(Some(wake)));
         }
     }
 }

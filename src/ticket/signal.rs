@@ -58,6 +58,10 @@ impl Signal {
         self.lower()
     }
 
+    pub(crate) fn is_raised(&self) -> bool {
+        self.0.load(Relaxed) == RAISED
+    }
+
     fn lower(&self) -> bool {
         self.0.swap(LOWERED, Acquire) == RAISED
     }

@@ -4,7 +4,10 @@ use std::cell::{Cell, RefCell};
 
 use super::{Count, Tiny, final_count};
 use crate::checker::Model;
-use crate::checker::world::{TIMEOUT, expire_timeouts, reach, reach_if, settle, sleepers};
+use crate::checker::world::{
+    TIMEOUT, expire_timeouts, reach, reach_if, settle, settle_last, sleep_for, unobserved,
+};
+use crate::mutex::line_of;
 use crate::tuned::{Condvar, Mutex, MutexGuard};
 
 #[derive(Default)]
@@ -43,6 +46,7 @@ impl Monitor {
 
     fn verify(&self) {
         assert_eq!(self.notified.get(), self.woken.borrow().len(), "the count was not exact");
+        assert!(self.woken.borrow().is_sorted(), "a later waiter got the lock first");
         assert!(final_count(&self.mutex) > 0);
         assert!(!self.condvar.notify_one(), "a ticket was left behind");
     }
@@ -105,27 +109,101 @@ fn a_waiter_that_times_out_passes_the_notification_on() {
 }
 
 #[test]
-fn a_lane_is_passed_on_or_moved_to_the_mutex() {
-    // There is one lane here, so thread 0 has to pass the notification on to thread 1.
+fn waiters_notified_under_the_lock_get_it_in_waiting_order() {
     let model = Model::threads(3).preemptions(2).must_reach(&["sleep"]);
     for model in [model, model.without_alarms()] {
         two_waiters(model, None, |monitor| monitor.notify(true, true));
         two_waiters(model, Some(1), |monitor| monitor.notify(true, true));
     }
-    two_waiters(model.must_reach(&["in line"]), None, |monitor| {
-        let guard = monitor.mutex.lock();
-        guard.add();
-        monitor.notified.set(monitor.condvar.notify_all());
-        settle();
-        assert_eq!(sleepers(), 2);
-        reach("in line");
-    });
+}
+
+#[test]
+fn a_notifier_need_not_be_the_holder() {
+    let model = Model::threads(3).preemptions(2).must_reach(&["held by another"]);
+    for model in [model, model.without_alarms()] {
+        model.check(
+            Monitor::default,
+            |monitor, thread| {
+                settle();
+                match thread {
+                    0 => monitor.wait(thread, false),
+                    1 => {
+                        monitor.mutex.lock().add();
+                        sleep_for(TIMEOUT);
+                        reach_if(unobserved(|| monitor.mutex.is_locked()), "held by another");
+                        monitor.notified.set(monitor.condvar.notify_all());
+                    }
+                    _ => {
+                        let _guard = monitor.mutex.lock();
+                        expire_timeouts(); // The unlock races with the notification.
+                    }
+                }
+            },
+            Monitor::verify,
+        );
+    }
+}
+
+/// Notifies everyone under the lock, and lets the first in with a fair unlock.
+fn notify_and_bump(monitor: &Monitor) {
+    let mut guard = monitor.mutex.lock();
+    guard.add();
+    monitor.notified.set(monitor.condvar.notify_all());
+    MutexGuard::bump(&mut guard);
+    if monitor.notified.get() > 0 {
+        assert_eq!(monitor.woken.borrow().first(), Some(&0), "the first waiter was not served");
+        reach("served");
+    }
+}
+
+#[test]
+fn a_fair_unlock_serves_the_first_notified_waiter() {
+    let one = Model::threads(2).preemptions(2).must_reach(&["served"]);
+    for model in [one, one.without_alarms(), one.preemptions(1).spinning(1)] {
+        model.check(
+            Monitor::default,
+            |monitor, thread| match thread {
+                0 => monitor.wait(thread, false),
+                _ => notify_and_bump(monitor),
+            },
+            Monitor::verify,
+        );
+    }
+    let two = Model::threads(3).preemptions(2).without_alarms().must_reach(&["served"]);
+    two_waiters(two, None, notify_and_bump);
+}
+
+#[test]
+fn a_saturated_lock_moves_notified_waiters_to_its_line() {
+    Model::threads(4).preemptions(1).without_alarms().must_reach(&["in line"]).check(
+        Monitor::default,
+        |monitor, thread| {
+            settle();
+            // SAFETY: this only sets a hint and counts tickets.
+            let lock = &unsafe { monitor.mutex.raw() }.0;
+            match thread {
+                0 | 1 => monitor.wait(thread, false),
+                2 => {
+                    let guard = monitor.mutex.lock();
+                    guard.add();
+                    monitor.notified.set(monitor.condvar.notify_all());
+                    settle_last();
+                    lock.mark_saturated();
+                    drop(guard);
+                    reach_if(line_of(lock).tickets().count() == 3, "in line");
+                }
+                _ => monitor.mutex.lock().add(),
+            }
+        },
+        Monitor::verify,
+    );
 }
 
 #[test]
 fn a_notified_waiter_is_not_starved_of_the_mutex() {
-    const BOUND: u32 = 1;
-    let model = Model::threads(2).preemptions(4).must_reach(&["the bound"]);
+    // One unlock lets it go, and one overtakes the ticket that it then draws.
+    const BOUND: u32 = 2;
+    let model = Model::threads(2).preemptions(3).must_reach(&["the bound"]);
     model.check(
         Monitor::default,
         |monitor, thread| {
@@ -136,16 +214,15 @@ fn a_notified_waiter_is_not_starved_of_the_mutex() {
             let mut guard = monitor.mutex.lock();
             guard.add();
             monitor.notified.set(monitor.condvar.notify_all());
-            settle();
-            let mut overtakes = 0;
-            while {
-                MutexGuard::unlocked(&mut guard, || ());
-                monitor.woken.borrow().is_empty()
-            } {
-                overtakes += 1;
+            for overtakes in 0.. {
                 assert!(overtakes <= BOUND, "starved: overtaken more than {BOUND} times");
+                settle();
+                drop(guard);
+                match monitor.mutex.try_lock().filter(|_| monitor.woken.borrow().is_empty()) {
+                    Some(again) => guard = again,
+                    None => return reach_if(overtakes == BOUND, "the bound"),
+                }
             }
-            reach_if(overtakes == BOUND, "the bound");
         },
         Monitor::verify,
     );

@@ -145,7 +145,7 @@ fn against_a_racer<const OVERTAKES: u16>(
 
 /// All of `lock` that comes before a ticket.
 fn race<P: Policy>(lock: &Lock<P>) -> bool {
-    lock.try_lock() || lock.race(None)
+    lock.try_lock() || lock.race()
 }
 
 #[test]
@@ -181,7 +181,10 @@ fn the_bound_holds_on_a_saturated_lock() {
 #[test]
 fn the_bound_holds_against_a_rival_that_spins_and_queues() {
     let paths = &["the bound", "saturated", "raced for a reserved lock"];
-    let lock = |lock: &Lock<_>| lock.try_lock() || lock.lock_contended(None);
+    let lock = |lock: &Lock<_>| {
+        lock.lock();
+        true
+    };
     Model::threads(2).spinning(1).must_reach(paths).sample(
         held,
         move |mutex, thread| against_a_racer::<4>(mutex, thread, lock),
@@ -273,7 +276,7 @@ fn a_thread_stops_racing_after_retries_losses() {
         |(mutex, is_done), thread| {
             if thread == VICTIM {
                 // SAFETY: if it wins, the lock stays held and the rival only tries it.
-                unsafe { mutex.raw() }.0.race(None);
+                unsafe { mutex.raw() }.0.race();
                 assert!(lost_races(VICTIM) <= BOUND, "starved: it went on racing");
                 reach_if(lost_races(VICTIM) == BOUND, "the bound");
                 return is_done.set(true);

@@ -9,7 +9,7 @@ pub(crate) use cell::UnsafeCell;
 
 use crate::checker::{Scheduler, world};
 
-/// So few that two waiters share a lane.
+/// So few that the second of two notified waiters is listed.
 pub(crate) const CONCURRENT_WAKES: usize = 1;
 
 /// More would repeat the same look.
@@ -31,7 +31,7 @@ pub(crate) fn pause(nanos: u64) -> u64 {
 /// Lets time pass and promises nothing, like a real yield.
 pub(crate) fn yield_now() {
     world::reach("yield");
-    pass(Duration::from_millis(1));
+    pass(Duration::from_micros(250));
 }
 
 /// Promises as little as a yield, for a set time.

@@ -1,0 +1,151 @@
+//! The way back to the mutex for threads that a condition variable has notified.
+//!
+//! They should get the mutex in the order in which they waited, and a fair unlock must
+//! be able to hand it to them. Tickets in the mutex's line would do both. But that line
+//! takes a turn and a wake-up for each ticket, which makes job queues ten times slower.
+//!
+//! So they wait in a second line behind the same latch, the *list*. Each unlock takes
+//! the first out of it: a hand-over moves that one to the line, and any other unlock
+//! lets it go and lock as any thread would. A ticket that finds the list empty is also
+//! woken at once, and races. While it is alone, a plain unlock can ignore the list.
+//!
+//! | stage     | where the ticket is | what its owner does                        |
+//! | --------- | ------------------- | ------------------------------------------ |
+//! | `RACING`  | first in the list   | races, and sleeps with an alarm if it loses |
+//! | `LISTED`  | in the list         | sleeps                                     |
+//! | `IN_LINE` | in the mutex's line | waits like any ticket there                |
+//! | `LET_GO`  | in neither          | locks                                      |
+//!
+//! Invariants:
+//!
+//! 1. Outside the latch, `NOTIFIED` is set exactly if the list has a ticket, and
+//!    `LIST_ASLEEP` is set if the owner of one may be asleep.
+//! 2. A notifier may not be the holder, who can then miss the flags. So while the list
+//!    has a ticket, either the first is `RACING`, or a thread that has left the list, or
+//!    was spared it, is yet to lock and unlock.
+//! 3. Only the holder changes the stage of another's listed ticket, and it raises the
+//!    signal before it releases the lock. The owner needs the lock to free the ticket.
+
+use core::ptr::{self, NonNull};
+
+use super::policy::Policy;
+use super::protocol::{Alarm, LIST_ASLEEP, Lock, NOTIFIED, SATURATED, is_unheld};
+use super::waiter::{Line, Waiter, line_of};
+use crate::sys::CONCURRENT_WAKES;
+use crate::sys::atomic::Ordering::Relaxed;
+use crate::ticket::Ticket;
+
+pub(super) const LET_GO: u8 = 0;
+const RACING: u8 = 1;
+const LISTED: u8 = 2;
+const IN_LINE: u8 = 3;
+
+impl<P: Policy> Lock<P> {
+    /// Works on the list instead of the line. No address is the complement of another.
+    fn in_list<R>(&self, line: &mut Line, action: impl FnOnce(&mut Line) -> R) -> R {
+        line.with_key(!ptr::from_ref(self).addr(), action)
+    }
+
+    /// Takes charge of notified tickets.
+    ///
+    /// # Safety
+    ///
+    /// The tickets are in no line, and only the caller has them. Their owners are
+    /// waiting to be woken, and then call [`relock`](Self::relock) on this mutex.
+    pub(crate) unsafe fn expect(&self, tickets: impl Iterator<Item = NonNull<Ticket<Waiter>>>) {
+        // With the lock free there is no order to keep, and waking one thread at a time
+        // would leave CPUs idle while each gets up.
+        let (mut tickets, mut spared) = (tickets.peekable(), [None; CONCURRENT_WAKES]);
+        if !self.is_locked() {
+            spared.fill_with(|| tickets.next());
+        }
+        if tickets.peek().is_some() {
+            let (mut line, mut flags) = (line_of(self), NOTIFIED);
+            for ticket in tickets {
+                // SAFETY: the caller's promise, and a listed ticket needs the latch to leave.
+                let (is_first, ticket) =
+                    unsafe { (self.in_list(&mut line, |list| list.push(ticket)), ticket.as_ref()) };
+                if is_first && spared[0].is_none() {
+                    ticket.data.stage.store(RACING, Relaxed); // Invariant 2.
+                    line.wake(ticket);
+                } else {
+                    ticket.data.stage.store(LISTED, Relaxed);
+                    flags |= LIST_ASLEEP;
+                }
+            }
+            self.flags.fetch_or(flags, Relaxed);
+        }
+        // SAFETY: the caller's promise.
+        spared.into_iter().flatten().for_each(|ticket| unsafe { Ticket::wake(ticket) });
+    }
+
+    /// Locks the mutex for the owner of a notified `ticket`, which has just been woken.
+    ///
+    /// # Safety
+    ///
+    /// `ticket` was passed to our `expect`.
+    pub(crate) unsafe fn relock(&self, ticket: &Ticket<Waiter>) {
+        let stage = || ticket.data.stage.load(Relaxed);
+        if stage() == LET_GO {
+            return self.lock();
+        }
+        let mut held = stage() == RACING && (self.try_lock() || self.race());
+        let (mut alarm, mut is_to_be_had) = (Alarm::new(), held);
+        let mut line = line_of(self);
+        while stage() == RACING && !is_to_be_had {
+            self.flags.fetch_or(LIST_ASLEEP, Relaxed);
+            drop(line);
+            let state = self.settled_state(|| stage() != RACING);
+            held = self.try_lock();
+            is_to_be_had = held || is_unheld(state);
+            if !is_to_be_had {
+                alarm.sleep(&ticket.signal, state, None);
+            }
+            line = line_of(self);
+        }
+        if stage() == RACING {
+            self.unlist_first(&mut line, LET_GO);
+        }
+        while stage() == IN_LINE && !held && !line.is_head(ticket) {
+            drop(line);
+            ticket.signal.wait(Self::spin_in_line(), None);
+            line = line_of(self);
+        }
+        drop(line);
+        match stage() {
+            // SAFETY: its stage says that it is in our line.
+            IN_LINE => _ = unsafe { self.leave(ticket, held || self.wait_as_head(ticket, None)) },
+            _ if !held => self.lock(),
+            _ => {}
+        }
+    }
+
+    /// The caller holds the lock or owns the first ticket (invariant 3).
+    fn unlist_first(&self, line: &mut Line, stage: u8) -> Option<&Ticket<Waiter>> {
+        let (first, is_empty) = self.in_list(line, |list| (list.pop(), list.head().is_none()));
+        if is_empty {
+            self.flags.fetch_and(!(NOTIFIED | LIST_ASLEEP), Relaxed);
+        }
+        // SAFETY: its owner is the caller, or needs the lock that the caller holds.
+        let first = unsafe { first?.as_ref() };
+        first.data.stage.store(stage, Relaxed);
+        Some(first)
+    }
+
+    /// Moves the first notified thread to the line, and returns whether there was one.
+    /// The caller holds the lock, and if the line was empty, goes on to wake its head.
+    pub(super) fn queue_notified(&self, line: &mut Line) -> bool {
+        // SAFETY: it has left the list, and `relock` takes it out of the line.
+        self.unlist_first(line, IN_LINE).map(|first| unsafe { self.draw(line, first) }).is_some()
+    }
+
+    /// Lets the first notified thread go. The caller holds the lock.
+    pub(super) fn let_notified_go(&self, line: &mut Line) {
+        // On a saturated lock they would only wake to queue.
+        if self.flags.load(Relaxed) & SATURATED != 0 && line.head().is_some() {
+            while self.queue_notified(line) {}
+        } else if let Some(first) = self.unlist_first(line, LET_GO) {
+            line.wake(first);
+        }
+    }
+}
