@@ -260,7 +260,7 @@ fn a_child_forgets_the_waiters_of_a_lane() {
     forking_with_the_right_of_way(|action| {
         let retry = Retry::new(Schedule::new(Duration::ZERO, Duration::ZERO).attempts(1));
         let mut failures = 0..1;
-        let attempt = || failures.next().map_or_else(|| Ok(action()), Err);
+        let attempt = || failures.next().map_or(Ok(()), Err).map(|()| action());
         retry.escalate(&LANE, 1).run(attempt, |_| true).unwrap();
     });
 }

@@ -28,7 +28,7 @@ const FILES: &[(&str, &[&str])] = &[
     ("mutex/notified.rs", &["models::condvar", "crowds"]),
     ("condvar.rs", &["models::condvar", "crowds"]),
     ("ticket/mod.rs", &["models::ticket", "models::mutex", "models::around"]),
-    ("ticket/tree.rs", &["models::ticket"]),
+    ("ticket/tree.rs", &["models::ticket", "models::condvar"]),
     ("ticket/latch.rs", &["models::ticket", "crowds"]),
     ("ticket/signal.rs", &["models::ticket"]),
     ("cas/arbiter.rs", &["models::cas"]),
@@ -158,7 +158,7 @@ fn mutants_of(file: &str, source: &str) -> Result<Vec<(String, String)>> {
                 function.captures_iter(before).last().map_or("", |name| name.extract::<1>().1[0]);
             let change = format!(
                 "{file} {within}: {} -> {}",
-                found.as_str(),
+                found.as_str().lines().next().unwrap_or_default(),
                 to.replace("std::sync::atomic::Ordering::", "")
             );
             let nth = 1 + mutants.iter().filter(|(name, _)| name.starts_with(&change)).count();

@@ -194,6 +194,7 @@ fn a_head_begins_as_soon_as_the_last_one_leaves_and_in_order() {
                     (_, 0) => settle_last(),
                     _ => {}
                 }
+                assert!(attempts == 1 || unobserved(|| arbiter.has_tenure()), "it is not head");
                 (attempts > 1).then(|| assert_eq!(served.replace(thread + 1), thread))
             });
             assert!(sys::now() - *start < Duration::from_millis(1), "it waited for a timeout");

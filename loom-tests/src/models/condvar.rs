@@ -174,6 +174,31 @@ fn a_fair_unlock_serves_the_first_notified_waiter() {
 }
 
 #[test]
+fn a_fair_unlock_puts_a_notified_waiter_behind_the_head() {
+    Model::threads(3).preemptions(2).without_alarms().must_reach(&["sleep"]).check(
+        Monitor::default,
+        |monitor, thread| {
+            settle();
+            match thread {
+                0 => monitor.wait(thread, false),
+                1 => {
+                    let guard = monitor.mutex.lock();
+                    guard.add();
+                    settle_last();
+                    monitor.notified.set(monitor.condvar.notify_all());
+                    MutexGuard::unlock_fair(guard);
+                }
+                _ => {
+                    let _guard = monitor.mutex.lock();
+                    assert!(monitor.woken.borrow().is_empty(), "the head was overtaken");
+                }
+            }
+        },
+        Monitor::verify,
+    );
+}
+
+#[test]
 fn a_saturated_lock_moves_notified_waiters_to_its_line() {
     Model::threads(4).preemptions(1).without_alarms().must_reach(&["in line"]).check(
         Monitor::default,

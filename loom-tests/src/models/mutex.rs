@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::mem::ManuallyDrop;
 
-use super::{Count, Tiny, final_count, held};
+use super::{Count, Tiny, final_count, has_tickets, held};
 use crate::checker::Model;
 use crate::checker::world::{TIMEOUT, expire_timeouts, reach, reach_if, settle};
 use crate::sys;
@@ -96,8 +96,7 @@ fn unlock_fair_hands_the_lock_to_the_head() {
             let guard = mutex.lock();
             guard.add();
             if thread == 0 {
-                // SAFETY: this only reads.
-                let had_head = unsafe { mutex.raw() }.0.has_tickets();
+                let had_head = has_tickets(mutex);
                 MutexGuard::unlock_fair(guard);
                 let count = mutex.lock().get();
                 assert!(!had_head || count == 2, "the head was overtaken");
