@@ -8,7 +8,7 @@ fn main() {
     let mut criterion = criterion::Criterion::default().configure_from_args();
     for suite in loads::suites::SUITES
         .iter()
-        .filter(|suite| !["blocked", loads::suites::ONE_CPU].contains(&suite.name))
+        .filter(|suite| !["blocked", "idlers", loads::suites::ONE_CPU].contains(&suite.name))
     {
         harness::bench(&mut criterion, suite.name, &(suite.cells)());
     }

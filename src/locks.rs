@@ -42,13 +42,14 @@ use crate::tuned::{self, Adaptive, Fifo};
 /// # The bound
 ///
 /// A thread that finds the lock held spins for some tens of microseconds and yields
-/// twice at most. Then it draws a ticket and sleeps. Tickets are served in order.
-/// Running threads may overtake the first ticket for one *turn*; then the lock is
-/// reserved for it. With `n` tickets up to and including yours:
+/// twice at most. A caller with a timeout instead yields up to 16 times. Then it draws
+/// a ticket and sleeps. Tickets are served in order. Running threads may overtake the
+/// first ticket for one *turn*; then the lock is reserved for it. With `n` tickets up
+/// to and including yours:
 ///
 /// ```text
-/// overtakes ≤ n × OVERTAKES + 1                     OVERTAKES = 32,768
-/// wait      ≤ n × (2 × TURN + hold + wake-up)       TURN = 500 µs
+/// overtakes ≤ n × OVERTAKES + 1                         OVERTAKES = 32,768
+/// wait      ≤ n × (2 × TURN + hold + wake-up + ALARM)   TURN = 500 µs, ALARM = 4 ms
 /// ```
 ///
 /// The count always holds. The time assumes that `hold` is the longest critical
@@ -56,8 +57,22 @@ use crate::tuned::{self, Adaptive, Fifo};
 /// locking is steady within a turn. If it suddenly slows, `hold` and `wake-up` can
 /// count three times. Timed waits have the same bounds. [`tuned`] offers others.
 ///
+/// `ALARM` is how long the first ticket sleeps if it misses an unlock. That takes a CPU
+/// that hides a store from the others for over 10 µs. Otherwise the term is at most
+/// 200 µs, and arises only if a holder is preempted in the middle of unlocking.
+///
 /// While the lock is reserved, `is_locked` is `true` and `try_lock` fails,
 /// although no guard exists.
+///
+/// # Limits
+///
+/// Waiting threads are kept in a static table, and not in the lock. This has two effects.
+///
+/// - Two copies of this crate, such as one in a host and one in a plugin, have a table
+///   each. They must not share a lock, or one copy will fail to wake the other's threads.
+/// - Each entry of the table has a small internal lock, its *latch*, which unrelated
+///   locks can share. A real-time thread that has to wait, or to wake a waiter, can
+///   therefore be held up by an ordinary thread that was preempted on another lock.
 pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
 
 /// Unlocks a [`Mutex`] when dropped. See [`lock_api::MutexGuard`].
@@ -113,9 +128,12 @@ pub type MappedReentrantMutexGuard<'a, T> =
 /// A condition variable for [`Mutex`]. For its methods, see [`lock_api::Condvar`].
 ///
 /// It has no spurious wake-ups, and reports exactly how many threads it notified.
-/// `notify_one` picks the oldest waiter. `notify_all` causes no stampede: it wakes
-/// eight at a time while the mutex is to be had, and otherwise moves the rest to the
-/// mutex's queue. Waiters may use different mutexes.
+/// `notify_one` picks the oldest waiter. Waiters may use different mutexes.
+///
+/// Threads that are notified while the mutex is held return to it in the order in which
+/// they waited, one for each unlock, and `bump` or `unlock_fair` hands it to the first.
+/// If the mutex is free, `notify_all` wakes eight at once, and the rest follow in that
+/// way. The [limits of `Mutex`](Mutex#limits) apply too.
 ///
 /// ```
 /// use breakstep::{Condvar, Mutex};

@@ -83,7 +83,8 @@ impl sealed::Sealed for WaitDie {
     const WOUNDS: bool = false;
 }
 
-/// Data that a [`Transaction`] can lock. A panic does not poison it.
+/// Data that a [`Transaction`] can lock. A panic does not poison it. The
+/// [limits of `Mutex`](crate::Mutex#limits) apply too.
 pub struct Mutex<T, R = WoundWait> {
     entry: Entry,
     data: UnsafeCell<T>,
