@@ -21,13 +21,13 @@ mod sealed {
 }
 
 macro_rules! atomics {
-    ($($width:literal: $($atomic:ident $(<$generic:ident>)? = $value:ty),*;)*) => {$($(
-        #[cfg(target_has_atomic = $width)]
+    ($($exists:meta => $($atomic:ident $(<$generic:ident>)? = $value:ty),*;)*) => {$($(
+        #[cfg($exists)]
         impl $(<$generic>)? Atomic for crate::sys::atomic::$atomic $(<$generic>)? {
             type Value = $value;
         }
 
-        #[cfg(target_has_atomic = $width)]
+        #[cfg($exists)]
         impl $(<$generic>)? sealed::Attempt<$value> for crate::sys::atomic::$atomic $(<$generic>)? {
             #[inline(always)]
             fn attempt(
@@ -46,9 +46,11 @@ macro_rules! atomics {
 }
 
 atomics! {
-    "8": AtomicBool = bool, AtomicU8 = u8, AtomicI8 = i8;
-    "16": AtomicU16 = u16, AtomicI16 = i16;
-    "32": AtomicU32 = u32, AtomicI32 = i32;
-    "64": AtomicU64 = u64, AtomicI64 = i64;
-    "ptr": AtomicUsize = usize, AtomicIsize = isize, AtomicPtr<T> = *mut T;
+    target_has_atomic = "8" => AtomicBool = bool, AtomicU8 = u8, AtomicI8 = i8;
+    target_has_atomic = "16" => AtomicU16 = u16, AtomicI16 = i16;
+    target_has_atomic = "32" => AtomicU32 = u32, AtomicI32 = i32;
+    target_has_atomic = "64" => AtomicI64 = i64;
+    // These features have `sys` emulate it where there is none.
+    any(target_has_atomic = "64", feature = "pace", feature = "retry") => AtomicU64 = u64;
+    target_has_atomic = "ptr" => AtomicUsize = usize, AtomicIsize = isize, AtomicPtr<T> = *mut T;
 }

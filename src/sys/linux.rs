@@ -8,29 +8,37 @@ pub(crate) mod futex {
     use core::sync::atomic::AtomicU32;
     use std::time::Instant;
 
-    use rustix::thread::futex::{self, Flags, Timespec};
+    const FUTEX: libc::c_long = cfg_select! {
+        // This architecture never had the call with 32-bit times.
+        target_arch = "riscv32" => libc::SYS_futex_time64,
+        _ => libc::SYS_futex,
+    };
+
+    /// A field of that call's `timespec`, which may differ from the C library's.
+    type Time = cfg_select! {
+        any(target_arch = "riscv32", target_arch = "x86_64") => i64,
+        _ => libc::c_long,
+    };
 
     /// Sleeps if `word` holds `expected`, until a wake or the deadline. It may
     /// also return for no reason, so the caller looks again at word and clock.
     pub(crate) fn wait(word: &AtomicU32, expected: u32, deadline: Option<Instant>) {
         // A timeout too long for a `timespec` is as good as none.
         let timeout = deadline.and_then(|deadline| {
-            Timespec::try_from(deadline.saturating_duration_since(crate::sys::now())).ok()
+            let left = deadline.saturating_duration_since(crate::sys::now());
+            Some([Time::try_from(left.as_secs()).ok()?, left.subsec_nanos() as Time])
         });
-        // EAGAIN, EINTR and ETIMEDOUT all mean "look again".
-        let _ = futex::wait(word, Flags::PRIVATE, expected, timeout.as_ref());
+        let timeout = timeout.as_ref().map_or(core::ptr::null(), |timeout| timeout.as_ptr());
+        let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+        // SAFETY: both pointers are valid for the call. EAGAIN, EINTR and ETIMEDOUT
+        // all mean "look again".
+        unsafe { libc::syscall(FUTEX, word.as_ptr(), operation, expected, timeout) };
     }
 
     /// Wakes one thread that sleeps on `word`, which may dangle: the kernel uses
     /// a private futex's address only as a key, and futex(2) tells whoever has
     /// reused that address to expect spurious wake-ups.
     pub(crate) fn wake(word: *const AtomicU32) {
-        const FUTEX: libc::c_long = cfg_select! {
-            // This architecture never had the call with 32-bit times.
-            target_arch = "riscv32" => libc::SYS_futex_time64,
-            _ => libc::SYS_futex,
-        };
-        // rustix takes a reference, which must not dangle, hence libc.
         // SAFETY: FUTEX_WAKE reads and writes no user memory.
         unsafe { libc::syscall(FUTEX, word, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1) };
     }
@@ -50,12 +58,13 @@ pub(crate) fn has_other_cpus() -> bool {
 
     #[cold]
     fn pool_affinity() {
-        use rustix::thread::{CpuSet, sched_getaffinity};
-        for thread in [None, Some(rustix::process::getpid())] {
-            let cpu = sched_getaffinity(thread)
-                .ok()
-                .filter(|mask| mask.count() == 1)
-                .and_then(|mask| (0..CpuSet::MAX_CPU).find(|&cpu| mask.is_set(cpu)))
+        for thread in [THIS_THREAD, std::process::id().cast_signed()] {
+            let cpu = affinity(thread)
+                .filter(|mask| count(mask) == 1)
+                .and_then(|mask| {
+                    let word = mask.iter().position(|&word| word != 0)?;
+                    Some(word * usize::BITS as usize + mask[word].trailing_zeros() as usize)
+                })
                 .unwrap_or(SEVERAL);
             if ONLY_CPU.compare_exchange(UNKNOWN, cpu, Relaxed, Relaxed).is_err_and(|c| c != cpu) {
                 ONLY_CPU.store(SEVERAL, Relaxed);
@@ -73,7 +82,23 @@ pub(crate) fn has_other_cpus() -> bool {
 /// not limit how many threads run at once.
 #[cfg(feature = "shard")]
 pub(crate) fn cpus() -> usize {
-    use rustix::thread::{CpuSet, sched_getaffinity};
-    // It fails if the machine has more CPUs than a mask holds.
-    sched_getaffinity(None).map_or(CpuSet::MAX_CPU, |mask| mask.count() as usize)
+    affinity(THIS_THREAD).map_or(MOST_CPUS, |mask| count(&mask))
+}
+
+const THIS_THREAD: libc::pid_t = 0;
+const MOST_CPUS: usize = 1024;
+
+/// One bit for each CPU.
+type Mask = [usize; MOST_CPUS / usize::BITS as usize];
+
+/// The CPUs that `thread` may run on, unless the machine has more than a mask holds.
+fn affinity(thread: libc::pid_t) -> Option<Mask> {
+    let mut mask: Mask = [0; _];
+    // SAFETY: it writes no more than the size that it is given.
+    let result = unsafe { libc::sched_getaffinity(thread, size_of::<Mask>(), (&raw mut mask).cast()) };
+    (result == 0).then_some(mask)
+}
+
+fn count(mask: &Mask) -> usize {
+    mask.iter().map(|word| word.count_ones() as usize).sum()
 }
