@@ -19,7 +19,8 @@ pub enum Jitter {
     Equal,
     /// `min(cap, U(base, 3 × previous))`, where `previous` starts at the base.
     ///
-    /// Once `previous` nears the cap, about two draws in three equal the cap.
+    /// Once `previous` nears the cap, about two draws in three equal the cap. A base
+    /// over a third of the cap would start there, so it gives `U(min(base, cap/2), cap)`.
     Decorrelated,
 }
 
@@ -44,6 +45,7 @@ impl Jitter {
             Self::None => ceiling,
             Self::Full => uniform(0, ceiling, random),
             Self::Equal => upper_half(ceiling, random),
+            Self::Decorrelated if base > cap / 3 => uniform(base.min(cap / 2), cap, random),
             Self::Decorrelated => {
                 uniform(base, previous.max(base).saturating_mul(3), random).min(cap)
             }

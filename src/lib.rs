@@ -17,7 +17,7 @@
 //! | rate limits and thundering herds            | `pace`                       | `pace`    |
 //!
 //! Only `std` is on by default. Without it the crate is `no_std` and needs no
-//! allocator. `tokio` adds conveniences to `retry`. `arc_lock`, `send_guard` and
+//! allocator. `tokio` adds conveniences to `retry` and `pace`. `arc_lock`, `send_guard` and
 //! `serde` are as in parking_lot, and `parking_lot` re-exports its `RwLock` and `Once`.
 
 #![no_std]

@@ -93,5 +93,11 @@ fn a_retry_that_succeeds_at_once_allocates_nothing() {
         run.poll(&mut std::task::Context::from_waker(std::task::Waker::noop())),
         Ok(2).into()
     );
+    let retry = retry.clone().timeout(FOREVER, || ());
+    let call = std::pin::pin!(retry.call_tokio(async || Ok(3), |()| true));
+    assert_eq!(
+        call.poll(&mut std::task::Context::from_waker(std::task::Waker::noop())),
+        Ok(3).into()
+    );
     assert_eq!(ALLOCATIONS.get(), before);
 }

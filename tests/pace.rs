@@ -4,10 +4,13 @@ mod common;
 
 use std::collections::HashSet;
 use std::future::{pending, ready};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
-use breakstep::clock::{Clock, ManualClock, TokioClock};
+use breakstep::clock::{Clock, CpuClock, ManualClock};
 use breakstep::pace::*;
 use common::*;
 use proptest::prelude::*;
@@ -124,7 +127,7 @@ fn a_leaky_bucket_spaces_calls_evenly_and_overflows() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cancelled_wait_gives_its_tokens_back() {
-    let bucket = Bucket::token(1, SECOND, 1).unwrap().clock(TokioClock);
+    let bucket = Bucket::token_tokio(1, SECOND, 1).unwrap();
     let start = tokio::time::Instant::now();
     bucket.try_acquire(1).unwrap();
     for _ in 0..5 {
@@ -137,6 +140,151 @@ async fn a_cancelled_wait_gives_its_tokens_back() {
         .unwrap()
         .unwrap();
     assert_eq!(start.elapsed().as_secs(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn cancelled_waiters_leave_no_debt_in_whatever_order_they_go() {
+    for seed in 0..20 {
+        let bucket = Arc::new(Bucket::token_tokio(10, SECOND, 1).unwrap());
+        let (start, mut rng) = (tokio::time::Instant::now(), fastrand::Rng::with_seed(seed));
+        let stayers = [rng.u32(1..50), rng.u32(50..100)];
+        let callers = (0..100).map(|caller| {
+            let timeout = if stayers.contains(&caller) { FOREVER } else { MS * rng.u32(1..50) };
+            let bucket = bucket.clone();
+            tokio::spawn(async move {
+                let grant = tokio::time::timeout(timeout, bucket.acquire_tokio(1)).await;
+                grant.ok().map(|_| (caller, start.elapsed().as_millis()))
+            })
+        });
+        let mut served = Vec::new();
+        for caller in Vec::from_iter(callers) {
+            served.extend(caller.await.unwrap());
+        }
+        assert_eq!(served, [(0, 0), (stayers[0], 100), (stayers[1], 200)]);
+        assert_eq!(bucket.try_acquire(1), Err(Refused::Empty { retry_after: MS * 100 }));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_overload_with_timeouts_the_full_rate_is_served() {
+    let timeout = MS * 250;
+    for (capacity, longest_wait) in itertools::iproduct!([1, 5], [timeout, Duration::MAX]) {
+        let bucket = Bucket::token_tokio(20, SECOND, capacity).unwrap();
+        let (bucket, mut callers) = (Arc::new(bucket.longest_wait(longest_wait)), Vec::new());
+        for _ in 0..1_200 {
+            let bucket = bucket.clone();
+            let call = async move { tokio::time::timeout(timeout, bucket.acquire_tokio(1)).await };
+            callers.push(tokio::spawn(call));
+            tokio::time::sleep(MS * 25).await;
+        }
+        let mut served = 0;
+        for caller in callers {
+            served += u32::from(caller.await.unwrap() == Ok(Ok(())));
+        }
+        assert!((600..=605 + capacity).contains(&served), "{served} of 600");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_is_leaked_holds_up_nobody() {
+    let bucket = Bucket::token_tokio(1, SECOND, 1).unwrap();
+    let start = tokio::time::Instant::now();
+    bucket.try_acquire(1).unwrap();
+    let leaked = Box::leak(Box::new(Box::pin(bucket.acquire_tokio(1))));
+    assert!(leaked.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    bucket.acquire_tokio(1).await.unwrap();
+    assert_eq!(start.elapsed(), SECOND * 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rate_holds_although_sleeps_overrun() {
+    let bucket = Bucket::leaky_tokio(10_000, SECOND, 100).unwrap();
+    let start = tokio::time::Instant::now();
+    for _ in 0..10_000 {
+        bucket.acquire_tokio(1).await.unwrap();
+    }
+    assert_eq!(start.elapsed(), SECOND);
+    // What could have been made up is gone after a pause.
+    tokio::time::sleep(MS * 5).await;
+    bucket.acquire_tokio(1).await.unwrap();
+    assert!(tokio::time::timeout(ZERO, bucket.acquire_tokio(1)).await.is_err());
+}
+
+#[test]
+fn a_caller_that_is_preempted_after_reading_the_clock_is_not_refused() {
+    /// While the first reading is on its way back, a second passes and a rival comes.
+    struct Preempting(AtomicU64);
+    impl Clock for Preempting {
+        fn now_nanos(&self) -> u64 {
+            let now = self.0.swap(1_000_000_000, Relaxed);
+            if now == 0 {
+                BUCKET.try_acquire(1).unwrap();
+            }
+            now
+        }
+    }
+    static BUCKET: LazyLock<Bucket<Preempting>> =
+        LazyLock::new(|| Bucket::token(100, SECOND, 10).unwrap().clock(Preempting(0.into())));
+    assert_eq!((BUCKET.try_acquire(1), BUCKET.available()), (Ok(()), 8));
+}
+
+#[test]
+fn the_default_clock_never_goes_back_and_a_recent_reading_is_recent() {
+    let latest = AtomicU64::new(0);
+    on_threads(4, |_| {
+        for _ in 0..20_000 {
+            let (seen, recent, now) =
+                (latest.load(Acquire), CpuClock.recent_nanos(), CpuClock.now_nanos());
+            assert!(seen <= now && (seen.saturating_sub(10_000)..=now).contains(&recent));
+            latest.fetch_max(now, Release);
+        }
+    });
+}
+
+#[test]
+fn a_change_of_rate_keeps_the_tokens_that_are_left() {
+    let clock = ManualClock::new();
+    let bucket = Bucket::token(1, SECOND, 10).unwrap().clock(&clock);
+    bucket.try_acquire(7).unwrap();
+    for per_second in [1_000, 3, 1_000_000, 2] {
+        bucket.set_rate(per_second, SECOND).unwrap();
+        assert_eq!(bucket.available(), 3);
+    }
+    assert_eq!(bucket.set_rate(0, SECOND).unwrap_err().name(), "tokens");
+    let available_after = |idle| {
+        clock.sleep(idle);
+        bucket.available()
+    };
+    assert_eq!([MS * 499, MS, FOREVER].map(available_after), [3, 4, 10]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_are_served_at_a_new_rate() {
+    for (per, expected) in [(MS * 100, [0, 550, 650, 750]), (SECOND * 2, [0, 1_500, 3_500, 5_500])]
+    {
+        let bucket = Bucket::leaky_tokio(1, SECOND, 9).unwrap();
+        let start = tokio::time::Instant::now();
+        let wait = async || bucket.acquire_tokio(1).await.map(|()| start.elapsed().as_millis());
+        let change = async {
+            tokio::time::sleep(MS * 500).await;
+            bucket.set_rate(1, per).unwrap();
+        };
+        let (a, b, c, d, ()) = tokio::join!(wait(), wait(), wait(), wait(), change);
+        assert_eq!([a, b, c, d], expected.map(Ok));
+    }
+}
+
+#[test]
+fn a_blocked_thread_is_woken_by_a_higher_rate() {
+    let bucket = Bucket::leaky(1, SECOND * 3600, 1).unwrap();
+    bucket.acquire(1).unwrap();
+    std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| bucket.acquire(1));
+        let is_long = |refused| matches!(refused, Refused::Empty { retry_after } if retry_after > SECOND * 3600);
+        eventually(|| bucket.try_acquire(1).is_err_and(is_long));
+        bucket.set_rate(1, MS).unwrap();
+        eventually(|| waiter.is_finished());
+    });
 }
 
 #[test]
@@ -157,13 +305,27 @@ fn heartbeats_do_not_drift_and_skip_what_was_missed() {
     let mut heartbeat = Heartbeat::new(start, SECOND, MS * 500).unwrap();
     let (mut now, mut phases) = (start - SECOND, HashSet::new());
     for beat in (0..5_000).chain(5_100..6_000) {
-        now = if beat == 5_100 { start + SECOND * beat } else { now + MS * 30 };
+        now = if beat == 5_100 { start + SECOND * beat - MS * 400 } else { now + MS * 30 };
         now += heartbeat.next_delay(now);
         let late = now - (start + SECOND * beat);
         assert!(now >= start + SECOND * beat && late <= MS * 500);
         phases.insert(late.as_millis().min(499) / 100);
     }
     assert_eq!(phases.len(), 5);
+}
+
+#[test]
+fn after_a_sleep_that_overran_there_is_one_beat_and_not_two() {
+    for (spread, overrun) in
+        itertools::iproduct!([ZERO, MS * 100], [MS * 1_300, SECOND * 3, MS * 7_500])
+    {
+        let start = Instant::now();
+        let mut heartbeat = Heartbeat::new(start, SECOND, spread).unwrap();
+        let late_beat = heartbeat.next_delay(start) + overrun;
+        let next_beat = late_beat + heartbeat.next_delay(start + late_beat);
+        assert_eq!(next_beat.as_secs(), overrun.as_secs() + 1);
+        assert!(u128::from(next_beat.subsec_nanos()) <= spread.as_nanos());
+    }
 }
 
 #[test]

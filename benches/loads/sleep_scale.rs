@@ -6,9 +6,11 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ExponentialBuilder, Retryable};
+use breakstep::clock::SystemClock;
 use breakstep::pace::Bucket;
 use breakstep::retry::{Breaker, Budget, Retry, Schedule};
 use failsafe::CircuitBreaker;
+use governor::clock::MonotonicClock;
 use harness::{Cell, Contender, Probe, Role};
 use tower::retry::budget::{Budget as _, TpsBudget};
 
@@ -97,6 +99,21 @@ pub fn bucket(per_second: u32, threads: usize) -> Cell {
         ),
     ];
     Cell { load: format!("bucket, {per_second:e} a second"), threads, contenders }
+}
+
+/// As [`bucket`], with both on the system's clock.
+pub fn bucket_on_one_clock(per_second: u32, threads: usize) -> Cell {
+    let ours = move || {
+        let bucket = Bucket::token(per_second, SECOND, per_second);
+        bucket.expect("the settings are valid").clock(SystemClock)
+    };
+    let quota = governor::Quota::per_second(NonZeroU32::new(per_second).expect("it is not zero"));
+    let theirs = move || governor::RateLimiter::direct_with_clock(quota, MonotonicClock);
+    let contenders = vec![
+        sharing("Bucket", Role::Ours, ours, |it, _| _ = black_box(it.try_acquire(1).is_ok())),
+        sharing("governor", Role::Peer, theirs, |it, _| _ = black_box(it.check().is_ok())),
+    ];
+    Cell { load: format!("bucket, {per_second:e} a second, one clock"), threads, contenders }
 }
 
 /// Builds a policy and runs an operation that succeeds.

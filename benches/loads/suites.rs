@@ -203,6 +203,7 @@ pub const SUITES: &[Suite] = &[
             grid([10, 1_000], threads, sleep_scale::budget),
             grid([20, 10_000], threads, sleep_scale::breaker),
             grid([1_000_000_000, 1_000], threads, sleep_scale::bucket),
+            grid([1_000_000_000, 1_000], threads, sleep_scale::bucket_on_one_clock),
             grid([false, true], &[1, 8], sleep_scale::first_try),
         ])
     }),

@@ -56,7 +56,9 @@ fn simulate(clients: usize, strategy: &Strategy, rng: &mut StdRng) -> Outcome {
     let (clock, mut outcome) = (ManualClock::new(), Outcome::default());
     let gateways = [(); GATEWAYS].map(|()| {
         let breaker = Breaker::new(10, SECOND).expect("the settings are valid");
-        (Budget::default(), breaker.seed(rng.random()).clock(&clock))
+        // The default has a floor, which would follow the real clock.
+        let budget = Budget::new(0.1, 10).expect("the settings are valid");
+        (budget, breaker.seed(rng.random()).clock(&clock))
     });
     let gap = THINK / clients as u32;
     let (service, mut busy_until) = (gap.div_f64(1.25), Duration::ZERO);

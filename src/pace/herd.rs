@@ -69,7 +69,8 @@ pub fn splay(node: impl AsRef<[u8]>, job: impl AsRef<[u8]>, window: Duration) ->
 ///
 /// Beat `k` is due at `start + k × period`, plus a random time up to `spread`.
 /// Neither the jitter nor a late beat moves the ones after it, and beats that
-/// were missed altogether are skipped. No gap exceeds `period + spread`.
+/// were missed altogether are skipped: after a stall there is one beat, and the next
+/// comes in the following period. Without a stall, no gap exceeds `period + spread`.
 ///
 /// ```
 /// use breakstep::pace::Heartbeat;
@@ -107,9 +108,17 @@ impl Heartbeat {
     /// How long from `now` until the next beat.
     pub fn next_delay(&mut self, now: Instant) -> Duration {
         let (elapsed, early) = (now - self.start, self.start - now);
-        let beat = self.next_beat.max(nanos(elapsed) / self.period_nanos);
+        let start_of = |beat: u64| Duration::from_nanos(beat.saturating_mul(self.period_nanos));
+        let this_period = nanos(elapsed) / self.period_nanos;
+        let beat = match self.next_beat {
+            0 => this_period,
+            // The last beat was so late that it stands for this period's.
+            next if elapsed >= start_of(next).saturating_add(self.spread) => this_period + 1,
+            next => next,
+        };
         self.next_beat = beat.saturating_add(1);
-        let due = Duration::from_nanos(beat.saturating_mul(self.period_nanos)) + up_to(self.spread);
-        due.saturating_add(early).saturating_sub(elapsed)
+        let passed = elapsed.saturating_sub(start_of(beat));
+        let wait = start_of(beat).saturating_add(early).saturating_sub(elapsed);
+        wait.saturating_add(up_to(self.spread.saturating_sub(passed)))
     }
 }

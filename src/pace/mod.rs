@@ -12,7 +12,9 @@
 //! can see every client once.
 
 mod bucket;
+mod cell;
 mod herd;
+mod waiters;
 
 pub use bucket::{Bucket, Refused};
 pub use herd::{Heartbeat, lease_renewal, lifetime, splay};

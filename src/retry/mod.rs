@@ -16,6 +16,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! `examples/client` puts these together in a tokio client, with timeouts and a rate limit.
+//!
 //! # Retry only idempotent work
 //!
 //! A request that timed out may have been carried out. Retry it only if doing it
@@ -33,16 +35,23 @@
 
 mod breaker;
 mod budget;
+mod circuit;
 mod hint;
+mod hook;
 mod lane;
 mod outcome;
+mod policy;
 mod run;
 mod schedule;
+mod timeout;
 
 pub use breaker::{Breaker, BreakerError, Open, Permit};
 pub use budget::Budget;
+pub use circuit::BreakerState;
 pub use hint::{jittered_retry_after, parse_retry_after};
+pub use hook::{Hook, Retrying};
 pub use lane::Lane;
 pub use outcome::{GaveUp, Reason, Verdict};
-pub use run::{Hook, Retry, Retrying};
+pub use policy::Retry;
 pub use schedule::Schedule;
+pub use timeout::Timeout;

@@ -8,7 +8,8 @@ pub enum Verdict {
     Stop,
     /// Try again after the schedule's delay.
     Retry,
-    /// The server asked for this wait. The schedule's delay is added after it.
+    /// The server asked for this wait. The schedule's delay is added after it, and
+    /// is shortened if that lets the retry meet the deadline.
     RetryAfter(Duration),
 }
 
@@ -26,7 +27,7 @@ pub enum Reason {
     Permanent,
     /// The attempts ran out.
     Attempts,
-    /// The next attempt would have come after the deadline.
+    /// The next attempt would have come after the deadline, or the deadline ended this one.
     Deadline,
     /// The budget was empty.
     Budget,
@@ -46,7 +47,10 @@ impl fmt::Display for Reason {
     }
 }
 
-/// The error of a [`Retry`](super::Retry).
+/// The error of [`Retry::run`](super::Retry::run) and its async forms.
+///
+/// It is an `Error` if `E` is. `anyhow::Error` and `Box<dyn Error>` are not, so to use `?`
+/// with those, retry with [`call`](super::Retry::call).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GaveUp<E> {

@@ -1,15 +1,22 @@
 use core::time::Duration;
-use std::time::Instant;
 
 use super::Reason;
+use crate::clock::{Clock, SystemClock};
 use crate::jitter::{self, Attempt, Jitter, nanos};
 use crate::{InvalidSetting, sys};
+
+/// A jittered delay is drawn from at least this many of its timer's steps.
+const FEWEST_STEPS: u64 = 4;
 
 /// The delays between attempts.
 ///
 /// Before retry `k`, counted from 0, the ceiling is `h = min(cap, base × factorᵏ)`,
 /// and [`Jitter`] draws the delay from it. The cap wins over a larger base, a zero
 /// base or cap means no delay, and delays saturate at 584 years.
+///
+/// A timer rounds short sleeps up to the same length. So that they still differ, a
+/// [`Retry`](super::Retry) raises a jittered ceiling to 200 µs if it blocks, and to 4 ms
+/// if it is async. It keeps to the cap, unless that is a quarter of this or less.
 ///
 /// It is an iterator, so it also plugs into backon and tokio-retry. Without a seed,
 /// every delay is drawn afresh: no two clones, threads or forked processes share
@@ -30,14 +37,22 @@ pub struct Schedule {
     pub(super) cap: Duration,
     factor: f64,
     jitter: Jitter,
-    attempts: Option<u32>,
     pub(super) deadline: Option<Duration>,
     seed: Option<u64>,
 
+    /// How far the iterator has come.
+    pub(super) cursor: Cursor,
+    /// For the iterator's deadline: its first call, and the sum of its delays.
+    began: Option<(u64, Duration)>,
+}
+
+/// A position in a schedule.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cursor {
+    /// How many attempts there may be.
+    pub(super) attempts: Option<u32>,
     retries: u32,
     previous_nanos: u64,
-    /// For the iterator's deadline: its first call, and the sum of its delays.
-    began: Option<(Instant, Duration)>,
 }
 
 impl Schedule {
@@ -48,11 +63,9 @@ impl Schedule {
             cap,
             factor: 2.0,
             jitter: Jitter::Full,
-            attempts: Some(5),
             deadline: None,
             seed: None,
-            retries: 0,
-            previous_nanos: 0,
+            cursor: Cursor { attempts: Some(5), retries: 0, previous_nanos: 0 },
             began: None,
         }
     }
@@ -79,16 +92,16 @@ impl Schedule {
     /// Limits the attempts. The first counts, and is always made, so there are
     /// `attempts - 1` delays and zero acts as one.
     pub const fn attempts(self, attempts: u32) -> Self {
-        Self { attempts: Some(attempts), ..self }
+        Self { cursor: Cursor { attempts: Some(attempts), ..self.cursor }, ..self }
     }
 
     /// Lifts the limit on attempts.
     pub const fn unlimited_attempts(self) -> Self {
-        Self { attempts: None, ..self }
+        Self { cursor: Cursor { attempts: None, ..self.cursor }, ..self }
     }
 
     /// Ends the schedule rather than wait beyond `deadline`. An attempt that is
-    /// under way is not interrupted.
+    /// under way is ended only if it has a [`timeout`](super::Retry::timeout).
     ///
     /// [`Retry`](super::Retry) counts from the start of the first attempt. The
     /// iterator counts from its first delay, by the clock or by the sum of its
@@ -97,7 +110,8 @@ impl Schedule {
         Self { deadline: Some(deadline), ..self }
     }
 
-    /// Makes the delays repeatable. Clients that share a seed retry in step.
+    /// Makes the delays repeatable, for tests and simulations. Clients that share a seed
+    /// retry in step. The sequence may differ between builds, so do not store it.
     pub const fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
     }
@@ -108,7 +122,7 @@ impl Schedule {
     #[must_use]
     pub fn delay(&self, k: u32) -> Duration {
         let previous = self.grown(k.saturating_sub(1)).min(nanos(self.cap));
-        Duration::from_nanos(self.draw(k, previous))
+        Duration::from_nanos(self.draw(k, previous, 0))
     }
 
     fn grown(&self, k: u32) -> u64 {
@@ -116,30 +130,51 @@ impl Schedule {
         (self.base_nanos as f64 * self.factor.powi(k.try_into().unwrap_or(i32::MAX))) as u64
     }
 
-    fn draw(&self, k: u32, previous: u64) -> u64 {
-        let attempt =
-            Attempt { base: self.base_nanos, cap: nanos(self.cap), grown: self.grown(k), previous };
+    /// Draws for a timer that counts in steps of `grain` nanoseconds.
+    fn draw(&self, k: u32, previous: u64, grain: u64) -> u64 {
+        let (base, cap) = (self.base_nanos, nanos(self.cap));
+        let is_jittered = self.jitter != Jitter::None && base.min(cap) > 0;
+        let least = if is_jittered { grain * FEWEST_STEPS } else { 0 };
+        let attempt = Attempt {
+            base,
+            cap: if cap <= grain { cap.max(least) } else { cap },
+            grown: self.grown(k).max(least),
+            previous: previous.max(least / 3),
+        };
         let random = self.seed.map_or_else(sys::entropy, |seed| jitter::seeded(seed, k.into()));
         self.jitter.delay(attempt, random)
     }
 
     /// The next delay, if the attempts and, `elapsed` into it, the deadline allow.
-    /// The delay starts after `hint`.
+    /// The delay starts after `hint`, and is for a timer with steps of `grain`.
     pub(super) fn next_delay(
-        &mut self,
+        &self,
+        cursor: &mut Cursor,
         elapsed: Duration,
         hint: Duration,
+        grain: Duration,
     ) -> Result<Duration, Reason> {
-        if self.attempts.is_some_and(|attempts| self.retries >= attempts.saturating_sub(1)) {
+        let k = cursor.retries;
+        if cursor.attempts.is_some_and(|attempts| k >= attempts.saturating_sub(1)) {
             return Err(Reason::Attempts);
         }
-        self.previous_nanos = self.draw(self.retries, self.previous_nanos);
-        self.retries = self.retries.saturating_add(1);
-        let delay = hint.saturating_add(Duration::from_nanos(self.previous_nanos));
-        match self.deadline {
-            Some(deadline) if elapsed.saturating_add(delay) > deadline => Err(Reason::Deadline),
-            _ => Ok(delay),
+        cursor.previous_nanos = self.draw(k, cursor.previous_nanos, nanos(grain));
+        cursor.retries = k.saturating_add(1);
+        let mut delay = Duration::from_nanos(cursor.previous_nanos);
+        if let Some(deadline) = self.deadline {
+            let spare = deadline.checked_sub(elapsed.saturating_add(hint));
+            let spare = spare.ok_or(Reason::Deadline)?;
+            if delay > spare {
+                // Without a hint to keep them apart, attempts would crowd at the deadline.
+                if hint.is_zero() {
+                    return Err(Reason::Deadline);
+                }
+                // The other half of the spare time is for the attempt.
+                let shorter = Self { cap: spare / 2, ..self.clone() };
+                delay = shorter.delay(k);
+            }
         }
+        Ok(hint.saturating_add(delay))
     }
 }
 
@@ -147,12 +182,18 @@ impl Iterator for Schedule {
     type Item = Duration;
 
     fn next(&mut self) -> Option<Duration> {
-        let (start, slept) = self.began.unwrap_or_else(|| (sys::now(), Duration::ZERO));
-        let delay = self.next_delay(slept.max(sys::now() - start), Duration::ZERO).ok();
+        let now = self.deadline.map_or(0, |_| SystemClock.now_nanos());
+        let (start, slept) = self.began.unwrap_or((now, Duration::ZERO));
+        let elapsed = slept.max(Duration::from_nanos(now - start));
+        let mut cursor = self.cursor;
+        let delay = self.next_delay(&mut cursor, elapsed, Duration::ZERO, Duration::ZERO).ok();
+        self.cursor = cursor;
         match delay {
-            Some(delay) => self.began = Some((start, slept.saturating_add(delay))),
+            Some(delay) => {
+                self.began = self.deadline.map(|_| (start, slept.saturating_add(delay)));
+            }
             // A shorter draw must not revive it.
-            None => self.attempts = Some(0),
+            None => self.cursor.attempts = Some(0),
         }
         delay
     }

@@ -54,7 +54,12 @@ pub(crate) fn random() -> u64 {
 #[cfg(any(feature = "retry", feature = "pace"))]
 pub(crate) fn entropy() -> u64 {
     use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one(cfg!(unix).then(|| (std::process::id(), super::now())))
+    let extra = cfg_select! {
+        // There std has no source of randomness, and every instance has the same keys.
+        all(target_family = "wasm", target_os = "unknown") => getrandom::u64().ok(),
+        _ => cfg!(unix).then(|| (std::process::id(), super::now())),
+    };
+    RandomState::new().hash_one(extra)
 }
 
 #[cfg(all(test, target_os = "linux"))]

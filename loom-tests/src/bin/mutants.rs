@@ -40,7 +40,8 @@ const FILES: &[(&str, &[&str])] = &[
     ("retry/lane.rs", &["models::sleep_scale"]),
     ("retry/budget.rs", &["models::sleep_scale"]),
     ("retry/breaker.rs", &["models::sleep_scale"]),
-    ("pace/bucket.rs", &["models::sleep_scale"]),
+    ("pace/cell.rs", &["models::sleep_scale"]),
+    ("pace/waiters.rs", &["models::sleep_scale"]),
 ];
 
 /// Applied to every match in every file, one at a time.
@@ -126,14 +127,19 @@ const LOGIC: &[(&str, &str, &str)] = &[
         r"balance.checked_sub\(ONE_RETRY\)",
         "Some(balance.saturating_sub(ONE_RETRY))",
     ),
-    ("retry/breaker.rs", r"state.count < self.probes", "true"),
-    ("retry/breaker.rs", r"state.count.saturating_sub\(1\)", "state.count"),
+    ("retry/budget.rs", r"\.then_some\(now_millis\)", ".then_some(until.max(1))"),
+    ("retry/breaker.rs", r"under_way \+ succeeded >= self.probes", "false"),
+    ("retry/breaker.rs", r"\(since == ours\).into\(\)", "0"),
+    ("retry/breaker.rs", r"is_proven = succeeded >= self.probes", "is_proven = succeeded > 0"),
     (
-        "pace/bucket.rs",
-        r"self.full_at.compare_exchange\(before, .*\?;",
-        "self.full_at.store(full_at, Relaxed);",
+        "pace/cell.rs",
+        r"self.word.compare_exchange\(level.word, word, Relaxed, .*",
+        "self.word.store(word, Relaxed); Some(Ok(()))",
     ),
-    ("pace/bucket.rs", r"compare_exchange\(full_at, full_at - cost, Relaxed,", "fetch_sub(cost,"),
+    ("pace/cell.rs", r"self.word.load\(Relaxed\) == level.word", "true"),
+    ("pace/cell.rs", r"debt as u64\) \^ 1", "debt as u64)"),
+    ("pace/cell.rs", r"fetch_sub\(cost << 1", "fetch_sub(cost & 0"),
+    ("pace/waiters.rs", r"\*timer > due", "false"),
 ];
 
 /// Each mutant of `source`: its name, and its text.

@@ -96,6 +96,7 @@ fn unlock_fair_hands_the_lock_to_the_head() {
             let guard = mutex.lock();
             guard.add();
             if thread == 0 {
+                assert!(mutex.is_locked()); // The other may run here.
                 let had_head = has_tickets(mutex);
                 MutexGuard::unlock_fair(guard);
                 let count = mutex.lock().get();

@@ -1,15 +1,19 @@
 //! The budget, the breaker, the bucket and the lane.
 
-use std::cell::Cell;
-use std::task::{Context, Waker};
+use std::cell::{Cell, RefCell};
+use std::future::pending;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Context;
 use std::time::Duration;
 
 use super::Count;
 use crate::checker::Model;
-use crate::checker::world::{TIMEOUT, reach, reach_if};
+use crate::checker::world::{TIMEOUT, reach, reach_if, settle};
 use crate::clock::{Clock, ManualClock};
-use crate::pace::Bucket;
-use crate::retry::{Breaker, Budget, Lane};
+use crate::pace::{Bucket, Refused};
+use crate::retry::{Breaker, BreakerState, Budget, Lane};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -33,6 +37,42 @@ fn a_budget_is_never_overdrawn_and_loses_no_deposit() {
             (0..2).for_each(|_| tally(retries, budget.withdraw()));
             assert_eq!(retries.get(), 2, "the reserve and two halves");
         },
+    );
+}
+
+#[test]
+fn no_second_of_the_floor_is_paid_twice() {
+    Model::threads(2).check(
+        || {
+            let (budget, clock) =
+                (Budget::new(0.0, 2).unwrap().floor(1.0).unwrap(), ManualClock::new());
+            assert!(budget.withdraw_by(&clock) && budget.withdraw_by(&clock));
+            clock.sleep(SECOND);
+            (budget, clock, Cell::new(0))
+        },
+        |(budget, clock, retries), _| tally(retries, budget.withdraw_by(clock)),
+        |(budget, clock, retries)| {
+            assert_eq!(retries.get() + u32::from(budget.withdraw_by(clock)), 1)
+        },
+    );
+}
+
+#[test]
+fn racing_probes_all_count() {
+    Model::threads(2).check(
+        || {
+            let clock: &ManualClock = crate::checker::world::global((0, Some(0)), ManualClock::new);
+            let breaker = Breaker::new(1, SECOND).unwrap().probes(2).unwrap().clock(clock);
+            breaker.admit().unwrap().failed();
+            clock.sleep(SECOND);
+            breaker
+        },
+        |breaker, _| {
+            let probe = breaker.admit().unwrap();
+            assert_eq!(breaker.state(), BreakerState::HalfOpen, "one probe closed it");
+            probe.succeeded();
+        },
+        |breaker| assert_eq!(breaker.state(), BreakerState::Closed),
     );
 }
 
@@ -78,29 +118,67 @@ fn a_bucket_grants_exactly_its_capacity() {
 }
 
 #[test]
-fn a_refund_never_lets_two_callers_share_a_slot() {
-    Model::threads(2).must_reach(&["refunded", "behind the cancelled"]).check(
+fn a_cancelled_waiter_leaves_no_debt_and_the_next_moves_up() {
+    Model::threads(2)
+        .preemptions(2)
+        .without_alarms()
+        .must_reach(&["came after", "moved up"])
+        .check(
+            || {
+                let clock: &ManualClock =
+                    crate::checker::world::global((0, Some(0)), ManualClock::new);
+                let bucket = Bucket::leaky(1, SECOND, 9).unwrap().clock(clock);
+                bucket.try_acquire(1).unwrap();
+                bucket
+            },
+            |bucket, thread| {
+                let (sleeps, is_woken) =
+                    (RefCell::new(Vec::new()), Arc::new(AtomicBool::new(false)));
+                let wake = is_woken.clone();
+                let waker = waker_fn::waker_fn(move || wake.store(true, Relaxed));
+                let mut wait = pin!(bucket.acquire_async(1, |wait| {
+                    sleeps.borrow_mut().push(wait.as_secs());
+                    pending::<()>()
+                }));
+                let mut poll =
+                    || assert!(wait.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+                poll();
+                if thread == 1 {
+                    settle();
+                    if is_woken.load(Relaxed) {
+                        poll();
+                    }
+                    assert_eq!(
+                        sleeps.borrow().last(),
+                        Some(&1),
+                        "it sleeps through the other's slot"
+                    );
+                    assert_eq!(
+                        bucket.try_acquire(1),
+                        Err(Refused::Empty { retry_after: SECOND * 2 })
+                    );
+                    reach(if sleeps.borrow().len() > 1 { "moved up" } else { "came after" });
+                }
+            },
+            |bucket| assert_eq!(bucket.try_acquire(1), Err(Refused::Empty { retry_after: SECOND })),
+        );
+}
+
+#[test]
+fn changes_of_rate_neither_add_nor_withhold_a_token() {
+    Model::threads(2).check(
         || {
-            let bucket = Bucket::leaky(1, SECOND, 9).unwrap().clock(ManualClock::new());
+            let bucket = Bucket::token(1, SECOND, 3).unwrap().clock(ManualClock::new());
             bucket.try_acquire(1).unwrap();
-            (bucket, Cell::new(0))
+            bucket
         },
-        |(bucket, slot), thread| {
-            let sleep = |wait: Duration| {
-                slot.update(|slot| if thread == 0 { slot } else { wait.as_secs() });
-                std::future::poll_fn(
-                    move |_| if thread == 0 { std::task::Poll::Pending } else { ().into() },
-                )
-            };
-            let _ = Box::pin(bucket.acquire_async(1, sleep))
-                .as_mut()
-                .poll(&mut Context::from_waker(Waker::noop()));
+        |bucket, thread| match thread {
+            0 => [SECOND * 7, SECOND / 8]
+                .into_iter()
+                .for_each(|per| bucket.set_rate(1, per).unwrap()),
+            _ => bucket.try_acquire(1).unwrap(),
         },
-        |(bucket, slot)| {
-            let retry_after = SECOND * (slot.get() as u32 + 1);
-            assert_eq!(bucket.try_acquire(1), Err(crate::pace::Refused::Empty { retry_after }));
-            reach(if slot.get() == 1 { "refunded" } else { "behind the cancelled" });
-        },
+        |bucket| assert_eq!(bucket.try_acquire(2), Err(Refused::Empty { retry_after: SECOND / 8 })),
     );
 }
 
