@@ -10,11 +10,12 @@ mod loads {
 }
 
 use std::io::{self, Write};
-use std::ops::RangeInclusive;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use harness::{Cell, Method};
+use harness::flags::{count, duration};
+use harness::{Cell, Method, Role, Row};
 use loads::cas::{Against, Updating};
 use loads::locks::Counting;
 
@@ -60,21 +61,6 @@ enum Load {
     StaleCas,
 }
 
-fn count(most: u64) -> impl Fn(&str) -> Result<usize, String> + Clone {
-    move |text| match text.trim().replace('_', "").parse::<u64>() {
-        Ok(count) if (1..=most).contains(&count) => Ok(count as usize),
-        _ => Err(format!("expected a whole number from 1 to {most}")),
-    }
-}
-
-/// A bare number is in `unit`.
-fn duration(text: &str, unit: &str, range: RangeInclusive<Duration>) -> Result<Duration, String> {
-    let text = text.trim().replace(['µ', 'μ'], "u");
-    let text = if text.parse::<f64>().is_ok() { text + unit } else { text };
-    let duration = humantime::parse_duration(&text).map_err(|error| error.to_string())?;
-    range.contains(&duration).then_some(duration).ok_or(format!("expected a time in {range:?}"))
-}
-
 fn work(text: &str) -> Result<Duration, String> {
     duration(text, "ns", Duration::ZERO..=Duration::from_millis(10))
 }
@@ -87,6 +73,10 @@ impl Options {
     fn cells(&self) -> Result<Vec<Cell>, &'static str> {
         if self.load != Load::Mutex && self.locks != [1] {
             return Err("--locks goes with --load mutex; the CAS loads have one word");
+        }
+        let longest = |times: &[Duration]| times.iter().copied().max().unwrap_or_default();
+        if self.time < 2 * (longest(&self.inside) + longest(&self.outside)) {
+            return Err("--time is too short to measure: it must fit --inside and --outside twice");
         }
         let combinations =
             itertools::iproduct!(&self.locks, &self.inside, &self.outside, &self.threads);
@@ -103,6 +93,14 @@ impl Options {
     fn print(&self, cells: &[Cell], mut out: impl Write) -> io::Result<()> {
         let rows =
             harness::compare(cells, Method { length: self.time, rounds: self.rounds, waits: true });
+        let is_unmeasured =
+            |row: &&Row| row.role == Role::Ours && !row.ratio.unwrap_or(row.mops).is_normal();
+        if let Some(Row { load, threads, .. }) = rows.iter().find(is_unmeasured) {
+            return Err(io::Error::other(format!(
+                "--time {:?} is too short to measure {load} on {threads} threads",
+                self.time
+            )));
+        }
         if self.csv {
             return harness::write_csv(&rows, out);
         }
@@ -114,7 +112,7 @@ impl Options {
     }
 }
 
-fn main() -> io::Result<()> {
+fn main() -> ExitCode {
     let options = Options::parse();
     let cells = options.cells().unwrap_or_else(|why| {
         <Options as clap::CommandFactory>::command()
@@ -124,7 +122,7 @@ fn main() -> io::Result<()> {
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build. Add --release for figures that mean something.");
     }
-    options.print(&cells, io::stdout().lock())
+    harness::exit_code(options.print(&cells, io::stdout().lock()))
 }
 
 #[cfg(test)]
@@ -137,19 +135,34 @@ mod tests {
 
     #[test]
     fn times_have_many_spellings() {
-        let options = parse("--inside 1500,1500ns,1.5us,1.5µs,0.0015ms --time 0.5").unwrap();
-        assert_eq!(options.inside, [Duration::from_nanos(1500); 5]);
+        let options =
+            parse("--inside 1500,1500ns,1.5us,1.5µs,0.0015ms,1500.0,1.5e3,1_500 --time 0.5")
+                .unwrap();
+        assert_eq!(options.inside, [Duration::from_nanos(1500); 8]);
+        assert_eq!(parse("--inside 0.0").unwrap().inside, [Duration::ZERO]);
         assert_eq!(options.time, Duration::from_millis(500));
     }
 
     #[test]
     fn a_bad_flag_is_named() {
-        for flags in ["--threads 0", "--threads 9999", "--inside fast", "--outside 1h", "--time 0"]
-        {
+        for flags in [
+            "--threads 0",
+            "--threads 9999",
+            "--inside fast",
+            "--outside 1h",
+            "--time 0",
+            "--time 1e300",
+            "--time 18446744073709551615s1000ms",
+            "--time nan",
+        ] {
             let error = parse(flags).unwrap_err().to_string();
             assert!(error.contains(flags.split(' ').next().unwrap()), "{error}");
         }
-        assert!(parse("--load cas --locks 2").unwrap().cells().is_err());
+        for (flags, name) in
+            [("--load cas --locks 2", "--locks"), ("--inside 1ms --time 1ms", "--time")]
+        {
+            assert!(parse(flags).unwrap().cells().is_err_and(|why| why.starts_with(name)));
+        }
     }
 
     #[test]

@@ -7,9 +7,9 @@ mod occ;
 mod outage;
 mod sim;
 
-use std::error::Error;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 use sim::Report;
@@ -60,27 +60,22 @@ impl Options {
         }
     }
 
-    fn print(&self, mut out: impl Write) -> Result<(), Box<dyn Error>> {
-        let Report { columns, rows, plot } = self.simulate()?;
-        if self.csv {
-            let mut csv = csv::Writer::from_writer(out);
-            csv.write_record(columns)?;
-            rows.iter().try_for_each(|row| csv.write_record(row))?;
-            csv.flush()?;
-        } else {
-            writeln!(out, "{}\n\n{}", plot.title, harness::markdown(columns, rows, 1))?;
+    fn print(&self, mut out: impl Write) -> io::Result<()> {
+        let Report { columns, rows, plot } = self.simulate().map_err(io::Error::other)?;
+        if let Some(path) = &self.svg {
+            let named = |error| io::Error::other(format!("{}: {error}", path.display()));
+            std::fs::write(path, plot.svg()).map_err(named)?;
         }
-        let Some(path) = &self.svg else { return Ok(()) };
-        Ok(std::fs::write(path, plot.svg())
-            .map_err(|error| format!("{}: {error}", path.display()))?)
+        if !self.csv {
+            return writeln!(out, "{}\n\n{}", plot.title, harness::markdown(columns, rows, 1));
+        }
+        let header = columns.iter().map(ToString::to_string).collect();
+        harness::write_csv(&[vec![header], rows].concat(), out)
     }
 }
 
-fn main() {
-    if let Err(error) = Options::parse().print(io::stdout().lock()) {
-        eprintln!("error: {error}");
-        std::process::exit(2);
-    }
+fn main() -> ExitCode {
+    harness::exit_code(Options::parse().print(io::stdout().lock()))
 }
 
 #[cfg(test)]

@@ -6,12 +6,15 @@
 //! [`bench`] gives the same cells to criterion.
 
 mod compare;
+mod exit;
+pub mod flags;
 mod plot;
 mod report;
 mod run;
 mod work;
 
 pub use compare::{Cell, Contender, Method, Role, bench, compare};
+pub use exit::exit_code;
 pub use plot::{Plot, Scale};
 pub use report::{Row, markdown, read_csv, table, write_csv};
 pub use run::{Plan, Probe, Sample, is_winding_down, run, run_until};

@@ -85,10 +85,11 @@ impl Row {
 }
 
 /// Writes the rows as CSV, with a header.
-pub fn write_csv(rows: &[Row], out: impl io::Write) -> io::Result<()> {
-    let mut writer = csv::Writer::from_writer(out);
+pub fn write_csv(rows: &[impl serde::Serialize], mut out: impl io::Write) -> io::Result<()> {
+    // In memory first, as csv would hide the kind of a write's error.
+    let mut writer = csv::Writer::from_writer(Vec::new());
     rows.iter().try_for_each(|row| writer.serialize(row))?;
-    writer.flush()
+    out.write_all(&writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
 }
 
 /// Reads what [`write_csv`] wrote.
