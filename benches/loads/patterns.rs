@@ -130,14 +130,6 @@ impl<P: Program> Program for Crowded<P> {
     }
 
     fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
-        let is_over = AtomicBool::new(false);
-        thread::scope(|scope| {
-            for _ in 0..2 {
-                scope.spawn(|| (0_u64..).find(|_| is_over.load(Relaxed)));
-            }
-            let sample = self.0.run::<K>(plan);
-            is_over.store(true, Relaxed);
-            sample
-        })
+        harness::beside_busy_threads(2, || self.0.run::<K>(plan))
     }
 }

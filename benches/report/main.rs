@@ -62,15 +62,6 @@ fn measure(suite: &Suite) -> Result {
     Ok(())
 }
 
-/// Replaces what lies between `<!-- name -->` and the next `<!-- end -->`.
-fn replace(page: &mut String, name: &str, text: &str) -> Result {
-    let marker = format!("<!-- {name} -->\n");
-    let start = page.find(&marker).ok_or(format!("performance.md lacks {marker}"))? + marker.len();
-    let length = page[start..].find("<!-- end -->").ok_or("performance.md lacks an end marker")?;
-    page.replace_range(start..start + length, &format!("{text}\n"));
-    Ok(())
-}
-
 fn main() -> Result {
     let options = Options::parse();
     let is_wanted = |suite: &&Suite| {
@@ -82,9 +73,9 @@ fn main() -> Result {
     let all: Vec<_> =
         SUITES.iter().map(|suite| Ok((suite, results(suite.name)?))).collect::<Result<_>>()?;
     for (suite, rows) in &all {
-        replace(&mut page, suite.name, &tables::for_suite(suite, rows))?;
+        harness::fill_in(&mut page, suite.name, &tables::for_suite(suite, rows))?;
     }
-    replace(&mut page, "losses", &tables::worst_losses(&all))?;
+    harness::fill_in(&mut page, "losses", &tables::worst_losses(&all))?;
     fs::write(docs("performance.md"), page)?;
     plots::all()?
         .iter()

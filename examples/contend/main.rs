@@ -29,7 +29,7 @@ struct Options {
     #[arg(long, value_enum, ignore_case = true, default_value_t = Load::Mutex)]
     load: Load,
     /// Thread counts, up to 4096
-    #[arg(long, value_delimiter = ',', default_value = "1,2,8,64", value_parser = count(4096))]
+    #[arg(long, value_delimiter = ',', default_value = "1,2,8,64", value_parser = count(1..=4096))]
     threads: Vec<usize>,
     /// Times inside the lock or update, such as 20ns or 1.5us, up to 10ms
     #[arg(long, value_delimiter = ',', default_value = "0", value_parser = work)]
@@ -38,13 +38,13 @@ struct Options {
     #[arg(long, value_delimiter = ',', default_value = "0,1us", value_parser = work)]
     outside: Vec<Duration>,
     /// Numbers of mutexes to pick from at random, up to 100000000
-    #[arg(long, value_delimiter = ',', default_value = "1", value_parser = count(100_000_000))]
+    #[arg(long, value_delimiter = ',', default_value = "1", value_parser = count(1..=100_000_000))]
     locks: Vec<usize>,
     /// The length of one run, from 1ms to 1h
     #[arg(long, default_value = "50ms", value_parser = run_length)]
     time: Duration,
     /// Runs of each contender, of which the median is shown, up to 1000
-    #[arg(long, default_value_t = 3, value_parser = count(1000))]
+    #[arg(long, default_value_t = 3, value_parser = count(1..=1000))]
     rounds: usize,
     /// Print CSV instead of a table
     #[arg(long)]

@@ -8,17 +8,9 @@
 
 mod checker;
 mod models;
+#[macro_use]
+mod shipped;
 mod sys;
-
-/// Mounts files of breakstep where they expect to be.
-macro_rules! shipped {
-    ($($module:ident = $path:literal;)*) => {$(
-        #[allow(dead_code, unused_imports, reason = "no model calls the whole public API")]
-        #[allow(clippy::modulo_one, reason = "the model shrinks a constant to one")]
-        #[path = $path]
-        mod $module;
-    )*};
-}
 
 shipped! {
     backoff = "../../src/backoff/mod.rs";

@@ -37,9 +37,9 @@ pub(crate) use pause::pause;
 pub(crate) use random::entropy;
 pub(crate) use random::random;
 #[cfg(feature = "std")]
-pub(crate) use table::address_table;
+pub(crate) use table::{address_table, global};
 #[cfg(feature = "std")]
-pub(crate) use yielding::yield_if_cheap;
+pub(crate) use yielding::{CONCURRENT_WAKES, YIELDS_PER_SLEEP, yield_if_cheap};
 
 cfg_select! {
     not(feature = "std") => {
@@ -72,15 +72,6 @@ pub(crate) use std::{
     thread::{sleep, yield_now},
     thread_local,
 };
-
-/// How many threads must be getting up at once to hide the time that an idle CPU
-/// takes to wake.
-#[cfg(feature = "std")]
-pub(crate) const CONCURRENT_WAKES: usize = 8;
-
-/// How many yields cost about as much as one sleep and wake-up.
-#[cfg(feature = "std")]
-pub(crate) const YIELDS_PER_SLEEP: u32 = 8;
 
 /// The monotonic clock.
 #[cfg(feature = "std")]

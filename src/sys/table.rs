@@ -1,4 +1,4 @@
-//! A process-wide table that a forked child starts afresh.
+//! Process-wide state.
 
 /// Defines `fn $name(address: usize) -> &'static $entry`, which hashes into a
 /// static array of cache-padded entries. It is a macro because a static cannot
@@ -37,3 +37,14 @@ macro_rules! address_table {
     };
 }
 pub(crate) use address_table;
+
+/// Defines `fn $name() -> &'static $value`. A simulated run gets a value of its own.
+macro_rules! global {
+    (fn $name:ident() -> $value:ty = $initial:expr) => {
+        fn $name() -> &'static $value {
+            static VALUE: $value = $initial;
+            &VALUE
+        }
+    };
+}
+pub(crate) use global;

@@ -1,7 +1,16 @@
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+//! When yielding pays. The simulator mounts this file too.
+
 use core::time::Duration;
 
+use super::atomic::{AtomicU32, Ordering::Relaxed};
 use super::{now, yield_now};
+
+/// How many threads must be getting up at once to hide the time that an idle CPU
+/// takes to wake.
+pub(crate) const CONCURRENT_WAKES: usize = 8;
+
+/// How many yields cost about as much as one sleep and wake-up.
+pub(crate) const YIELDS_PER_SLEEP: u32 = 8;
 
 /// Yields, unless yielding has lately been dear. Returns whether it did.
 ///
@@ -18,21 +27,21 @@ pub(crate) fn yield_if_cheap() -> bool {
     /// Each fast yield forgives this share of the penalty.
     const FORGIVEN_SHARE: u32 = 256;
     // Only hints, so a lost update does no harm.
-    static SKIPS_LEFT: AtomicU32 = AtomicU32::new(0);
-    static PENALTY: AtomicU32 = AtomicU32::new(FEWEST_SKIPS);
+    super::global!(fn hints() -> [AtomicU32; 2] = [AtomicU32::new(0), AtomicU32::new(FEWEST_SKIPS)]);
+    let [skips_left, next_penalty] = hints();
 
-    if let Some(left) = SKIPS_LEFT.load(Relaxed).checked_sub(1) {
-        SKIPS_LEFT.store(left, Relaxed);
+    if let Some(left) = skips_left.load(Relaxed).checked_sub(1) {
+        skips_left.store(left, Relaxed);
         return false;
     }
     let start = now();
     yield_now();
-    let penalty = PENALTY.load(Relaxed);
-    if now() - start > SLOW && SKIPS_LEFT.load(Relaxed) == 0 {
-        SKIPS_LEFT.store(penalty, Relaxed);
-        PENALTY.store(MOST_SKIPS.min(penalty * 4), Relaxed);
+    let penalty = next_penalty.load(Relaxed);
+    if now() - start > SLOW && skips_left.load(Relaxed) == 0 {
+        skips_left.store(penalty, Relaxed);
+        next_penalty.store(MOST_SKIPS.min(penalty * 4), Relaxed);
     } else if penalty > FEWEST_SKIPS {
-        PENALTY.store(penalty - penalty / FORGIVEN_SHARE, Relaxed);
+        next_penalty.store(penalty - penalty / FORGIVEN_SHARE, Relaxed);
     }
     true
 }

@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// A whole number from 1 to `most`.
-pub fn count(most: u64) -> impl Fn(&str) -> Result<usize, String> + Clone {
-    move |text| match text.trim().replace('_', "").parse::<u64>() {
-        Ok(count) if (1..=most).contains(&count) => Ok(count as usize),
-        _ => Err(format!("expected a whole number from 1 to {most}")),
+/// A whole number in `range`.
+pub fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
+    move |text| match text.trim().replace('_', "").parse() {
+        Ok(count) if range.contains(&count) => Ok(count),
+        _ => Err(format!("expected a whole number from {} to {}", range.start(), range.end())),
     }
 }
 

@@ -16,6 +16,6 @@ mod work;
 pub use compare::{Cell, Contender, Method, Role, bench, compare};
 pub use exit::exit_code;
 pub use plot::{Plot, Scale};
-pub use report::{Row, markdown, read_csv, table, write_csv};
-pub use run::{Plan, Probe, Sample, is_winding_down, run, run_until};
+pub use report::{Row, fill_in, markdown, read_csv, table, write_csv};
+pub use run::{Plan, Probe, Sample, beside_busy_threads, is_winding_down, run, run_until};
 pub use work::Work;

@@ -93,7 +93,7 @@ pub fn write_csv(rows: &[impl serde::Serialize], mut out: impl io::Write) -> io:
 }
 
 /// Reads what [`write_csv`] wrote.
-pub fn read_csv(path: &std::path::Path) -> csv::Result<Vec<Row>> {
+pub fn read_csv<R: serde::de::DeserializeOwned>(path: &std::path::Path) -> csv::Result<Vec<R>> {
     csv::Reader::from_path(path)?.into_deserialize().collect()
 }
 
@@ -140,4 +140,14 @@ pub fn markdown(
         figures.set_cell_alignment(CellAlignment::Right);
     }
     table.to_string()
+}
+
+/// Puts `text` between `<!-- name -->` and the next `<!-- end -->` of a Markdown page.
+pub fn fill_in(page: &mut String, name: &str, text: &str) -> io::Result<()> {
+    let marker = format!("<!-- {name} -->\n");
+    let start = page.find(&marker).map(|at| at + marker.len());
+    let range = start.and_then(|start| Some(start..start + page[start..].find("<!-- end -->")?));
+    let missing = || io::Error::other(format!("the page lacks a marker for {name}"));
+    page.replace_range(range.ok_or_else(missing)?, &format!("{text}\n"));
+    Ok(())
 }

@@ -35,6 +35,7 @@ pub struct Plan {
 pub struct Probe {
     waits: Option<Histogram<u64>>,
     chain: u64,
+    rng: fastrand::Rng,
     counted: u64,
     attempts: u64,
     worst_attempts: u64,
@@ -77,6 +78,13 @@ impl Probe {
         work.run(&mut self.chain);
     }
 
+    /// Does from a half to one and a half times `work`, at random. With fixed lengths,
+    /// threads can fall into step.
+    #[inline(always)]
+    pub fn work_about(&mut self, work: Work) {
+        work.varied(&mut self.rng).run(&mut self.chain);
+    }
+
     /// Records that an operation took `attempts` tries.
     #[inline(always)]
     pub fn attempts(&mut self, attempts: u64) {
@@ -106,6 +114,19 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// A run of `elapsed` in which nothing has been counted.
+    pub fn empty(elapsed: Duration) -> Self {
+        Self {
+            elapsed,
+            cpu: Duration::ZERO,
+            operations: Vec::new(),
+            waits: histogram(),
+            counted: 0,
+            attempts: 0,
+            worst_attempts: 0,
+        }
+    }
+
     /// Operations of all threads, to check against the shared state.
     pub fn total(&self) -> u64 {
         self.operations.iter().sum()
@@ -130,6 +151,19 @@ fn histogram() -> Histogram<u64> {
     Histogram::new_with_max(AN_HOUR_IN_NANOS, 2).expect("the bounds are valid")
 }
 
+/// Runs `measure` beside `count` threads that only burn CPU.
+pub fn beside_busy_threads<R>(count: usize, measure: impl FnOnce() -> R) -> R {
+    let is_over = CachePadded::new(AtomicBool::new(false));
+    thread::scope(|scope| {
+        for _ in 0..count {
+            scope.spawn(|| (0_u64..).find(|_| is_over.load(Relaxed)));
+        }
+        let result = measure();
+        is_over.store(true, Relaxed);
+        result
+    })
+}
+
 /// Has each thread build its operation from its index, and repeat it for the
 /// length of the plan.
 pub fn run<Op: FnMut(&mut Probe)>(plan: Plan, build: impl Fn(usize) -> Op + Sync) -> Sample {
@@ -151,6 +185,7 @@ pub fn run_until<Op: FnMut(&mut Probe)>(
         let mut probe = Probe {
             waits: plan.clocked.then(histogram),
             chain: 1,
+            rng: fastrand::Rng::with_seed(index as u64),
             counted: 0,
             attempts: 0,
             worst_attempts: 0,
@@ -179,15 +214,7 @@ pub fn run_until<Op: FnMut(&mut Probe)>(
         started.store(true, Release);
         thread::sleep(plan.length);
         RUNNING.store(false, Relaxed);
-        let mut sample = Sample {
-            elapsed: start.elapsed(),
-            cpu: cpu_start.elapsed(),
-            operations: Vec::new(),
-            waits: histogram(),
-            counted: 0,
-            attempts: 0,
-            worst_attempts: 0,
-        };
+        let mut sample = Sample { cpu: cpu_start.elapsed(), ..Sample::empty(start.elapsed()) };
         release();
         for thread in threads {
             let (count, probe) = thread.join().expect("a contending thread panicked");

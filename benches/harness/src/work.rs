@@ -23,6 +23,15 @@ impl Work {
         Self { steps: (length.as_secs_f64() / *STEP_SECONDS).round() as u64 }
     }
 
+    #[inline(always)]
+    pub(crate) fn varied(self, rng: &mut fastrand::Rng) -> Self {
+        if self.steps == 0 {
+            return self;
+        }
+        let share = u64::from(rng.u16(..));
+        Self { steps: self.steps.div_ceil(2) + ((self.steps * share) >> u16::BITS) }
+    }
+
     /// Does the work. Each piece starts from the result of the last, `chain`, or
     /// the CPU would overlap short pieces and finish them early.
     #[inline]

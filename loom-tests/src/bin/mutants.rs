@@ -240,7 +240,7 @@ fn main() -> Result {
     }
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let copy = root.join("target/mutants");
-    for folder in ["src", "loom-tests", "benches", "examples"] {
+    for folder in ["src", "loom-tests", "benches", "examples", "simulator", "wasm-tests"] {
         dircpy::CopyBuilder::new(root.join(folder), copy.join(folder)).overwrite(true).run()?;
     }
     for file in ["Cargo.toml", "Cargo.lock"] {

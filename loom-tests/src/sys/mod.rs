@@ -2,10 +2,13 @@
 
 pub(crate) mod atomic;
 mod cell;
+mod statics;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use cell::UnsafeCell;
+pub(crate) use statics::{Local, address_table, local as thread_local};
+pub(crate) use world::{current as current_thread, global as value_of};
 
 use crate::checker::{Scheduler, world};
 
@@ -104,40 +107,10 @@ pub(crate) mod futex {
     }
 }
 
-/// A table of one entry, so that every two addresses collide.
-macro_rules! address_table {
-    (fn $name:ident() -> $entry:ty = $empty:expr) => {
-        fn $name(_address: usize) -> &'static $entry {
-            static KEY: u8 = 0;
-            $crate::checker::world::global(((&raw const KEY).addr(), None), || $empty)
-        }
-    };
+/// A table has one entry, so that every two addresses collide.
+pub(crate) fn table_index(_address: usize) -> usize {
+    0
 }
-pub(crate) use address_table;
-
-/// A thread-local `Cell`, for threads that share one OS thread.
-pub(crate) struct Local<T>(pub(crate) fn() -> std::cell::Cell<T>);
-
-impl<T: Copy + 'static> Local<T> {
-    pub(crate) fn get(&'static self) -> T {
-        self.cell().get()
-    }
-
-    pub(crate) fn set(&'static self, value: T) {
-        self.cell().set(value);
-    }
-
-    fn cell(&'static self) -> &'static std::cell::Cell<T> {
-        world::global((std::ptr::from_ref(self).addr(), world::current()), self.0)
-    }
-}
-
-macro_rules! local {
-    ($(#[$doc:meta])* static $name:ident: Cell<$value:ty> = const $initial:block;) => {
-        static $name: $crate::sys::Local<$value> = $crate::sys::Local(|| $initial);
-    };
-}
-pub(crate) use local as thread_local;
 
 pub(crate) use random as entropy;
 

@@ -1,0 +1,271 @@
+//! Textbook locks and CAS loops. This file is compiled twice, on the simulated machine
+//! and on the real one, so that the two can be compared.
+
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use crossbeam_utils::CachePadded;
+
+use super::sys::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use super::sys::{self, UnsafeCell, futex};
+
+pub trait Lock: Default + Sync + 'static {
+    fn with(&self, section: impl FnOnce());
+}
+
+#[derive(Default)]
+pub struct Breakstep(super::Mutex);
+
+impl Lock for Breakstep {
+    #[inline(always)]
+    fn with(&self, section: impl FnOnce()) {
+        let _guard = self.0.lock();
+        section();
+    }
+}
+
+#[derive(Default)]
+pub struct TestAndSet(AtomicBool);
+
+impl Lock for TestAndSet {
+    #[inline(always)]
+    fn with(&self, section: impl FnOnce()) {
+        while self.0.swap(true, Acquire) {
+            sys::pause_times(1);
+        }
+        section();
+        self.0.store(false, Release);
+    }
+}
+
+/// After a failed swap it backs off, and then reads until the lock looks free.
+#[derive(Default)]
+pub struct TestAndTestAndSet<const BACKOFF_NANOS: u64>(AtomicBool);
+
+impl<const BACKOFF_NANOS: u64> Lock for TestAndTestAndSet<BACKOFF_NANOS> {
+    #[inline(always)]
+    fn with(&self, section: impl FnOnce()) {
+        while self.0.swap(true, Acquire) {
+            sys::pause(BACKOFF_NANOS);
+            sys::spin_until(&self.0, |is_held| !is_held);
+        }
+        section();
+        self.0.store(false, Release);
+    }
+}
+
+#[derive(Default)]
+pub struct Ticket {
+    next: AtomicU32,
+    serving: AtomicU32,
+}
+
+impl Lock for Ticket {
+    #[inline(always)]
+    fn with(&self, section: impl FnOnce()) {
+        let ticket = self.next.fetch_add(1, Relaxed);
+        sys::spin_until(&self.serving, |serving| serving == ticket);
+        section();
+        self.serving.store(ticket.wrapping_add(1), Release);
+    }
+}
+
+/// Mellor-Crummey and Scott's queue lock, in which each waiter spins on a line of its own.
+#[derive(Default)]
+pub struct Mcs(AtomicPtr<Node>);
+
+#[derive(Default)]
+pub struct Node {
+    is_served: AtomicBool,
+    next: AtomicPtr<Node>,
+}
+
+impl Lock for Mcs {
+    #[inline(always)]
+    fn with(&self, section: impl FnOnce()) {
+        let node = CachePadded::new(Node::default());
+        let ours = ptr::from_ref(&*node).cast_mut();
+        // SAFETY: a node stays until its owner has seen `next`, or has emptied the queue.
+        if let Some(ahead) = unsafe { self.0.swap(ours, AcqRel).as_ref() } {
+            ahead.next.store(ours, Release);
+            sys::spin_until(&node.is_served, |is_served| is_served);
+        }
+        section();
+        let is_last = node.next.load(Acquire).is_null()
+            && self.0.compare_exchange(ours, ptr::null_mut(), Release, Relaxed).is_ok();
+        if !is_last {
+            let next = sys::spin_until(&node.next, |next| !next.is_null());
+            // SAFETY: a node stays until it is served.
+            unsafe { (*next).is_served.store(true, Release) };
+        }
+    }
+}
+
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+/// Held, and a thread may be asleep.
+const WANTED: u32 = 2;
+
+/// The three-state futex lock with a short spin, which is the design of std's mutex.
+#[derive(Default)]
+pub struct Futex(AtomicU32);
+
+impl Futex {
+    #[cold]
+    fn lock_contended(&self) {
+        const LOOKS: u32 = 100;
+        let mut taken_as = HELD;
+        loop {
+            for _ in (0..LOOKS).take_while(|_| self.0.load(Relaxed) == HELD) {
+                sys::pause_times(1);
+            }
+            let is_taken = self.0.load(Relaxed) != WANTED
+                && ((taken_as == HELD
+                    && self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok())
+                    || self.0.swap(WANTED, Acquire) == FREE);
+            if is_taken {
+                return;
+            }
+            futex::wait(&self.0, WANTED, None);
+            taken_as = WANTED;
+        }
+    }
+}
+
+impl Lock for Futex {
+    #[inline(always)]
+    fn with(&self, section: impl FnOnce()) {
+        if self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
+            self.lock_contended();
+        }
+        section();
+        if self.0.swap(FREE, Release) == WANTED {
+            futex::wake(&self.0);
+        }
+    }
+}
+
+/// It spins, yields, and then parks in a queue in user space, which is the design of
+/// parking_lot's mutex. It never hands the lock over.
+#[derive(Default)]
+pub struct SpinYieldPark {
+    /// `HELD`, and `WANTED` as a bit of its own.
+    state: AtomicU32,
+    /// Elsewhere in memory, as if in a global table.
+    queue: Box<CachePadded<Queue>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    lock: Futex,
+    parked: UnsafeCell<VecDeque<*const AtomicU32>>,
+}
+
+// SAFETY: `lock` guards `parked`.
+unsafe impl Sync for Queue {}
+
+impl Queue {
+    fn with(&self, action: impl FnOnce(&mut VecDeque<*const AtomicU32>)) {
+        // SAFETY: as above.
+        self.lock.with(|| self.parked.with_mut(|parked| action(unsafe { &mut *parked })));
+    }
+}
+
+impl SpinYieldPark {
+    #[cold]
+    fn lock_contended(&self) {
+        let mut round = 0;
+        loop {
+            let state = self.state.load(Relaxed);
+            if state & HELD == 0 {
+                if self.state.compare_exchange(state, state | HELD, Acquire, Relaxed).is_ok() {
+                    return;
+                }
+            } else if state & WANTED == 0 && round < 10 {
+                round += 1;
+                if round <= 3 { sys::pause_times(1 << round) } else { sys::yield_now() }
+            } else if state & WANTED != 0
+                || self.state.compare_exchange(HELD, HELD | WANTED, Relaxed, Relaxed).is_ok()
+            {
+                self.park();
+                round = 0;
+            }
+        }
+    }
+
+    fn park(&self) {
+        let (is_woken, mut is_parked) = (AtomicU32::new(0), false);
+        self.queue.with(|parked| {
+            is_parked = self.state.load(Relaxed) == HELD | WANTED;
+            parked.extend(is_parked.then_some(&raw const is_woken));
+        });
+        while is_parked && is_woken.load(Acquire) == 0 {
+            futex::wait(&is_woken, 0, None);
+        }
+    }
+
+    #[cold]
+    fn unlock_and_wake(&self) {
+        let mut first = None;
+        self.queue.with(|parked| {
+            first = parked.pop_front();
+            self.state.store(if parked.is_empty() { FREE } else { WANTED }, Release);
+        });
+        if let Some(is_woken) = first {
+            // SAFETY: its owner waits for this store.
+            unsafe { (*is_woken).store(1, Release) };
+            futex::wake(is_woken);
+        }
+    }
+}
+
+impl Lock for SpinYieldPark {
+    #[inline(always)]
+    fn with(&self, section: impl FnOnce()) {
+        if self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
+            self.lock_contended();
+        }
+        section();
+        if self.state.compare_exchange(HELD, FREE, Release, Relaxed).is_err() {
+            self.unlock_and_wake();
+        }
+    }
+}
+
+/// How a CAS loop waits after a failure.
+#[derive(Clone, Copy)]
+pub enum Retry {
+    Breakstep,
+    AtOnce,
+    AfterNanos(u64),
+    /// From 1 to 64 pause instructions, which is the design of crossbeam's `spin`.
+    Doubling,
+}
+
+impl Retry {
+    /// Adds one to `word`, with `work` between each load and its CAS.
+    #[inline(always)]
+    pub fn add_one(self, word: &AtomicU64, mut work: impl FnMut()) {
+        let mut next = |value| {
+            work();
+            value + 1
+        };
+        for failures in 0_u32.. {
+            match self {
+                Self::Breakstep => {
+                    super::cas::update(word, AcqRel, Acquire, next);
+                    return;
+                }
+                _ if failures == 0 => {}
+                Self::AtOnce => {}
+                Self::AfterNanos(nanos) => _ = sys::pause(nanos),
+                Self::Doubling => sys::pause_times(1 << (failures - 1).min(6)),
+            }
+            let seen = word.load(Acquire);
+            if word.compare_exchange(seen, next(seen), AcqRel, Acquire).is_ok() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! One load on one machine, as the flags describe it.
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use harness::flags::{count, duration};
+use harness::{Contender, Method, Row, Sample};
+
+use crate::machine::MOST_CORES;
+use crate::profile::Profile;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Load {
+    /// Data behind a mutex
+    Mutex,
+    /// One word, in a CAS loop
+    Cas,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Cell {
+    /// What the threads contend for
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Load::Mutex)]
+    pub load: Load,
+    /// intel, amd, arm, host, or a file like those in simulator/profiles
+    #[arg(long, default_value = "intel", value_parser = Profile::load)]
+    pub profile: Profile,
+    /// How many cores, up to 128
+    #[arg(long, default_value_t = 64, value_parser = count(1..=MOST_CORES))]
+    pub cores: usize,
+    /// How many threads contend, up to 4096 [default: one for each core]
+    #[arg(long, value_parser = count(1..=4096))]
+    pub threads: Option<usize>,
+    /// How many unrelated threads only burn CPU, up to 1024
+    #[arg(long, default_value_t = 0, value_parser = count(0..=1024))]
+    pub busy: usize,
+    /// The mean time inside the lock or update, such as 20ns or 1.5us, up to 10ms.
+    /// Each is drawn from a half to one and a half times this
+    #[arg(long, default_value = "50ns", value_parser = work)]
+    pub inside: Duration,
+    /// The mean time between operations, likewise
+    #[arg(long, default_value = "500ns", value_parser = work)]
+    pub outside: Duration,
+    /// How many cache lines a holder writes besides the lock's own, up to 1024
+    #[arg(long, default_value_t = 0, value_parser = count(0..=1024))]
+    pub lines: usize,
+    /// How much time to simulate, from 100us to 10s
+    #[arg(long, default_value = "50ms", value_parser = run_length)]
+    pub time: Duration,
+    /// Picks the random draws
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+}
+
+fn work(text: &str) -> Result<Duration, String> {
+    duration(text, "ns", Duration::ZERO..=Duration::from_millis(10))
+}
+
+fn run_length(text: &str) -> Result<Duration, String> {
+    duration(text, "s", Duration::from_micros(100)..=Duration::from_secs(10))
+}
+
+impl Cell {
+    /// The cell that these flags describe, which must be valid.
+    pub fn from_flags(flags: &str) -> Self {
+        <crate::Options as clap::Parser>::parse_from(
+            ["simulator"].into_iter().chain(flags.split(' ')),
+        )
+        .cell
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads.unwrap_or(self.cores)
+    }
+
+    pub fn check(&self) -> Result<(), &'static str> {
+        if self.load == Load::Cas && self.lines > 0 {
+            Err("--lines goes with --load mutex; a CAS loop has one word")
+        } else if self.time < 2 * (self.inside + self.outside) {
+            Err("--time is too short: it must fit --inside and --outside twice")
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn name(&self) -> String {
+        let Self { inside, outside, lines, busy, .. } = self;
+        let extra = |count: usize, what| {
+            if count > 0 { format!(", {count} {what}") } else { String::new() }
+        };
+        let load = if self.load == Load::Cas { "CAS" } else { "mutex" };
+        format!(
+            "{load}: {inside:?} in, {outside:?} out{}{}",
+            extra(*lines, "lines"),
+            extra(*busy, "busy")
+        )
+    }
+
+    /// A row for each contender whose name `is_wanted`.
+    pub fn simulate(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Row> {
+        let contenders = crate::simulated::load::contenders(self.load).into_iter();
+        let contenders =
+            contenders.filter(|(name, ..)| is_wanted(name)).map(|(name, role, run)| {
+                // Timing a wait is free here, so one run gives both throughput and waits.
+                let sample: Sample = run(self);
+                Contender::new(name, role, move |_| sample.clone())
+            });
+        let cell = harness::Cell {
+            load: format!("simulated on {} cores, {}", self.cores, self.name()),
+            threads: self.threads(),
+            contenders: contenders.collect(),
+        };
+        harness::compare(&[cell], Method { length: self.time, rounds: 1, waits: true })
+    }
+}

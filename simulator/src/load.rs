@@ -1,0 +1,82 @@
+//! The loads and their contenders. Like the baselines, this is compiled for both machines.
+
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+use harness::{Role, Sample};
+
+use super::baselines::*;
+use super::sys::UnsafeCell;
+use super::sys::atomic::AtomicU64;
+use super::{Thread, run};
+use crate::cell::{Cell, Load};
+
+/// Its name and part, and how to run it. The run panics if its result is wrong.
+pub type Contender = (&'static str, Role, fn(&Cell) -> Sample);
+
+pub fn contenders(load: Load) -> Vec<Contender> {
+    use Role::{Ours, Peer};
+    match load {
+        Load::Mutex => vec![
+            ("breakstep", Ours, count::<Breakstep>),
+            ("test-and-set", Peer, count::<TestAndSet>),
+            ("test-and-test-and-set 0ns", Peer, count::<TestAndTestAndSet<0>>),
+            ("test-and-test-and-set 300ns", Peer, count::<TestAndTestAndSet<300>>),
+            ("test-and-test-and-set 3us", Peer, count::<TestAndTestAndSet<3_000>>),
+            ("test-and-test-and-set 30us", Peer, count::<TestAndTestAndSet<30_000>>),
+            ("ticket", Peer, count::<Ticket>),
+            ("mcs", Peer, count::<Mcs>),
+            ("futex", Peer, count::<Futex>),
+            ("spin-yield-park", Peer, count::<SpinYieldPark>),
+        ],
+        Load::Cas => vec![
+            ("breakstep", Ours, |cell| update(cell, Retry::Breakstep)),
+            ("no backoff", Peer, |cell| update(cell, Retry::AtOnce)),
+            ("fixed 30ns", Peer, |cell| update(cell, Retry::AfterNanos(30))),
+            ("fixed 300ns", Peer, |cell| update(cell, Retry::AfterNanos(300))),
+            ("fixed 3us", Peer, |cell| update(cell, Retry::AfterNanos(3_000))),
+            ("fixed 30us", Peer, |cell| update(cell, Retry::AfterNanos(30_000))),
+            ("doubling ladder", Peer, |cell| update(cell, Retry::Doubling)),
+        ],
+    }
+}
+
+#[derive(Default)]
+#[repr(C, align(128))]
+struct Guarded<L> {
+    lock: L,
+    /// In the lock's cache line.
+    is_occupied: UnsafeCell<bool>,
+    lines: Vec<CachePadded<UnsafeCell<u64>>>,
+}
+
+// SAFETY: the lock guards the rest, and `count` checks that it does.
+unsafe impl<L: Lock> Sync for Guarded<L> {}
+// SAFETY: nothing in it belongs to one thread.
+unsafe impl<L: Lock> Send for Guarded<L> {}
+
+fn count<L: Lock>(cell: &Cell) -> Sample {
+    let lines = (0..cell.lines).map(|_| Default::default()).collect();
+    let shared = Arc::new(Guarded::<L> { lines, ..Default::default() });
+    run(cell, move |thread: &mut Thread| {
+        let Guarded { lock, is_occupied, lines } = &*shared;
+        // SAFETY: only the holder calls it.
+        let set_occupied = |new| is_occupied.with_mut(|old| unsafe { old.replace(new) });
+        lock.with(|| {
+            thread.end_wait();
+            assert!(!set_occupied(true), "two threads hold the lock");
+            // SAFETY: this is the holder.
+            lines.iter().for_each(|line| line.with_mut(|count| unsafe { *count += 1 }));
+            thread.work_inside();
+            set_occupied(false);
+        });
+    })
+}
+
+fn update(cell: &Cell, retry: Retry) -> Sample {
+    let word = Arc::new(CachePadded::new(AtomicU64::new(0)));
+    run(cell, move |thread: &mut Thread| {
+        retry.add_one(&word, || thread.work_inside());
+        thread.end_wait();
+    })
+}

@@ -1,0 +1,121 @@
+//! Fills in the tables and draws the plots of `docs/simulation.md`.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use harness::{Plot, Role, Row, Scale, fill_in, markdown};
+use itertools::{Itertools, iproduct};
+
+use crate::calibrate::{Comparison, TOLERANCE};
+use crate::cell::Cell;
+use crate::measure::median;
+
+const CORES: [usize; 7] = [2, 4, 8, 16, 32, 64, 128];
+const PROFILES: [&str; 3] = ["intel", "amd", "arm"];
+/// Nanoseconds inside and outside, and threads for each core.
+type Work = (u64, u64, usize);
+const WORK: [Work; 5] = [(0, 0, 1), PLOTTED, (100, 1_000, 4), (200, 20_000, 1), (5_000, 50_000, 1)];
+const PLOTTED: Work = (50, 500, 1);
+/// A plot has eight colours.
+const NOT_PLOTTED: [&str; 2] = ["ticket", "spin-yield-park"];
+
+fn docs(file: &str) -> PathBuf {
+    PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), "../docs", file])
+}
+
+fn share_close(cells: &[&Comparison]) -> String {
+    format!("{}%", 100 * cells.iter().filter(|it| it.is_close()).count() / cells.len())
+}
+
+fn calibration_table(all: &[Comparison]) -> String {
+    type Group = (&'static str, fn(&Comparison) -> bool);
+    let groups: [Group; 6] = [
+        ("all", |_| true),
+        ("breakstep", |it| it.contender == "breakstep"),
+        ("mutexes, a core for each thread", |it| {
+            it.load.starts_with("mutex") && it.threads + it.busy <= 2
+        }),
+        ("mutexes, more threads than cores", |it| it.threads > 2 && it.busy == 0),
+        ("mutexes, beside busy threads", |it| it.busy > 0),
+        ("CAS loops", |it| it.load.starts_with("CAS")),
+    ];
+    let row = |(name, is_in): Group| {
+        let cells = Vec::from_iter(all.iter().filter(|it| is_in(it)));
+        let errors = cells.iter().map(|it| (it.simulated_mops / it.measured_mops - 1.0).abs());
+        let error = format!("{:.0}%", 100.0 * median(errors.collect()));
+        vec![name.into(), cells.len().to_string(), share_close(&cells), error]
+    };
+    let close = format!("within {}%", TOLERANCE * 100.0);
+    markdown(&["cells", "count", &close, "median error"], groups.map(row), 1)
+}
+
+/// The rows for each number of cores.
+fn sweep(load: &str, profile: &str, (inside, outside, per_core): Work) -> Vec<Vec<Row>> {
+    let cell = |cores: usize| {
+        let machine = format!("--profile {profile} --cores {cores} --threads {}", cores * per_core);
+        let work = format!("--load {load} --inside {inside} --outside {outside} --time 100ms");
+        Cell::from_flags(&format!("{machine} {work}")).simulate(|_| true)
+    };
+    CORES.map(cell).into()
+}
+
+fn plots(load: &str, sweep: &[Vec<Row>], trust: &str) -> io::Result<()> {
+    type Figure = (&'static str, &'static str, fn(&Row) -> f64);
+    let figures: [Figure; 2] = [
+        ("throughput", "million operations a second", |row| row.mops),
+        ("worst-wait", "worst wait, milliseconds", |row| row.worst_ns.unwrap_or(1) as f64 / 1e6),
+    ];
+    for (name, unit, figure) in figures {
+        let title = format!("Simulated {load}, 50 ns in, 500 ns out ({trust})");
+        let mut plot = Plot::new(title, "cores of a simulated Intel server, and threads", unit);
+        (plot.x_scale, plot.y_scale) = (Scale::Doubling, Scale::Log);
+        for (index, Row { contender, .. }) in sweep[0].iter().enumerate() {
+            let points =
+                sweep.iter().map(|rows| (rows[index].threads as f64, figure(&rows[index])));
+            if !NOT_PLOTTED.contains(&contender.as_str()) {
+                plot.add(&contender.replace("test-and-test-and-set", "TTAS"), points);
+            }
+        }
+        fs::write(docs(&format!("plots/simulated-{load}-{name}.svg")), plot.svg())?;
+    }
+    Ok(())
+}
+
+/// Our throughput over the best baseline's, and that baseline's name.
+fn summary(rows: &[Row]) -> String {
+    let baselines = rows.iter().filter(|row| row.role == Role::Peer);
+    let best = baselines.max_by(|a, b| a.mops.total_cmp(&b.mops)).expect("there are baselines");
+    let name = best.contender.replace("test-and-test-and-set", "TTAS");
+    format!("{:.2} ({name})", rows[0].mops / best.mops)
+}
+
+pub fn run() -> io::Result<()> {
+    let mut page = fs::read_to_string(docs("simulation.md"))?;
+    let calibration: Vec<Comparison> = harness::read_csv(&docs("results/calibration.csv"))?;
+    fill_in(&mut page, "calibration", &calibration_table(&calibration))?;
+    let close = share_close(&calibration.iter().collect_vec());
+    let trust = format!("on 2 real cores, {close} within {}%", TOLERANCE * 100.0);
+    for load in ["mutex", "cas"] {
+        let (mut table, mut all) = (Vec::new(), Vec::new());
+        for (work, profile) in iproduct!(WORK, PROFILES) {
+            let sweep = sweep(load, profile, work);
+            if (work, profile) == (PLOTTED, PROFILES[0]) {
+                plots(load, &sweep, &trust)?;
+            }
+            let figures = sweep.iter().step_by(2).map(|rows| summary(rows));
+            let name = format!("{} in, {} out, {} a core", work.0, work.1, work.2);
+            table.push([name, profile.into()].into_iter().chain(figures).collect());
+            let named = |row: Row| Row { load: format!("{profile}: {}", row.load), ..row };
+            all.extend(sweep.into_iter().flatten().map(named));
+        }
+        let cores = CORES.iter().step_by(2).map(|cores| format!("{cores} cores"));
+        let titles =
+            ["simulated load (ns), and threads".into(), "profile".into()].into_iter().chain(cores);
+        fill_in(&mut page, load, &markdown(&titles.collect_vec(), table, 2))?;
+        harness::write_csv(
+            &all,
+            fs::File::create(docs(&format!("results/simulated-{load}.csv")))?,
+        )?;
+    }
+    fs::write(docs("simulation.md"), page)
+}

@@ -1,0 +1,120 @@
+//! breakstep's `sys` on the simulated machine, with the little more that the baselines need.
+
+pub(crate) mod atomic;
+#[path = "../../../loom-tests/src/sys/statics.rs"]
+mod statics;
+#[path = "../../../src/sys/yielding.rs"]
+mod yielding;
+
+use std::any::Any;
+use std::time::{Duration, Instant};
+
+use atomic::Atomic;
+pub(crate) use atomic::UnsafeCell;
+use crossbeam_utils::CachePadded;
+pub(crate) use scheduler::yield_now;
+pub(crate) use statics::{Local, address_table, local as thread_local};
+pub(crate) use yielding::{CONCURRENT_WAKES, YIELDS_PER_SLEEP, yield_if_cheap};
+
+use crate::machine::cache::{self, Access};
+use crate::machine::{self, Picos, scheduler, spend};
+
+/// This run's value for a static. Each has cache lines of its own.
+pub(crate) fn value_of<T: Any>(key: (usize, Option<usize>), new: fn() -> T) -> &'static T {
+    machine::with(|machine| {
+        let value = machine.globals.entry(key).or_insert_with(|| Box::new(CachePadded::new(new())));
+        let value: &CachePadded<T> = value.downcast_ref().expect("a key has one type");
+        // SAFETY: the box lives until the run is over.
+        unsafe { &*std::ptr::from_ref(&**value) }
+    })
+}
+
+macro_rules! global {
+    (fn $name:ident() -> $value:ty = $initial:expr) => {
+        fn $name() -> &'static $value {
+            $crate::sys::address_table!(fn table() -> $value = $initial);
+            table(0)
+        }
+    };
+}
+pub(crate) use global;
+
+pub(crate) fn current_thread() -> Option<usize> {
+    Some(machine::with(|machine| machine.current))
+}
+
+/// No two addresses share an entry, for which of them did would differ between runs.
+pub(crate) fn table_index(address: usize) -> usize {
+    address
+}
+
+pub(crate) fn now() -> Instant {
+    spend(|machine| machine.profile.clock.picos());
+    machine::with(|machine| machine.start + Duration::from_nanos(machine.now / 1000))
+}
+
+fn picos_at(instant: Instant) -> Picos {
+    let since = instant - machine::with(|machine| machine.start);
+    (since.as_nanos() * 1000).try_into().unwrap_or(Picos::MAX)
+}
+
+pub(crate) fn pause(nanos: u64) -> u64 {
+    let one = machine::with(|machine| machine.profile.pause.picos());
+    let length = (nanos.saturating_mul(1000) / one).max(1) * one;
+    spend(|_| length);
+    length.div_ceil(1000)
+}
+
+/// Runs `count` pause instructions.
+pub(crate) fn pause_times(count: u32) {
+    spend(|machine| machine.profile.pause.picos() * u64::from(count));
+}
+
+/// Loads and pauses until the value `is_wanted`.
+pub(crate) fn spin_until<T: Copy + PartialEq>(
+    atomic: &Atomic<T>,
+    is_wanted: impl Fn(T) -> bool,
+) -> T {
+    loop {
+        let value = atomic.load(atomic::Ordering::Acquire);
+        if is_wanted(value) {
+            return value;
+        }
+        if atomic.peek() == value {
+            cache::await_write(atomic.address());
+        }
+    }
+}
+
+pub(crate) fn sleep(duration: Duration) {
+    scheduler::sleep(0, || true, Some(picos_at(now() + duration)));
+}
+
+pub(crate) fn random() -> u64 {
+    machine::with(|machine| machine.rng.u64(..))
+}
+
+pub(crate) fn has_other_cpus() -> bool {
+    machine::with(|machine| machine.cores() > 1)
+}
+
+pub(crate) fn light_fence() {}
+
+pub(crate) fn prefetch_for_write<T>(value: &T) {
+    cache::touch(std::ptr::from_ref(value).addr(), Access::Store, || ());
+}
+
+pub(crate) mod futex {
+    use std::time::Instant;
+
+    use super::atomic::AtomicU32;
+    use crate::machine::scheduler;
+
+    pub(crate) fn wait(word: &AtomicU32, expected: u32, deadline: Option<Instant>) {
+        scheduler::sleep(word.address(), || word.peek() == expected, deadline.map(super::picos_at));
+    }
+
+    pub(crate) fn wake(word: *const AtomicU32) {
+        scheduler::wake(word.addr());
+    }
+}
