@@ -41,7 +41,7 @@ impl Target<'_> {
     #[inline(always)]
     fn next(self, probe: &mut Probe, attempts: &mut u64, value: u64) -> u64 {
         *attempts += 1;
-        probe.work(self.inside);
+        probe.work_about(self.inside);
         value + 1
     }
 }
@@ -161,7 +161,7 @@ impl Updating {
                     update(target, probe, &mut attempts);
                     probe.end_wait(start);
                     probe.attempts(attempts);
-                    probe.work(outside);
+                    probe.work_about(outside);
                 }
             });
             assert_eq!(word.load(Relaxed), sample.total(), "an update was lost");

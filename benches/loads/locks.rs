@@ -76,9 +76,9 @@ impl Counting {
 fn count_once<K: Kind>(lock: &K::Mutex<u64>, inside: Work, outside: Work, probe: &mut Probe) {
     let mut count = probe.wait(|| K::lock(lock));
     *count += 1;
-    probe.work(inside);
+    probe.work_about(inside);
     drop(count);
-    probe.work(outside);
+    probe.work_about(outside);
 }
 
 impl Program for Counting {

@@ -4,6 +4,7 @@ mod around;
 mod cas;
 mod locks;
 mod mutexes;
+mod occasional;
 mod patterns;
 mod programs;
 mod sleep_scale;

@@ -1,6 +1,5 @@
 //! Loads with a shape: uneven, bursty, paced or hostile.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 

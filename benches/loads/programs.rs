@@ -1,6 +1,6 @@
 //! Small programs built on a mutex and condition variables.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::hint::black_box;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
@@ -110,6 +110,46 @@ impl Program for Cache {
                 assert_eq!(value, !key, "{} corrupted the cache", K::NAME);
             }
         })
+    }
+}
+
+/// An ordered collection of a few thousand random keys, with 50 ns of other work.
+#[derive(Clone, Copy, Debug)]
+pub enum Collection {
+    /// Each operation inserts a key, or removes it if it is there.
+    Map,
+    /// Each operation pushes a key and pops the largest.
+    Heap,
+}
+
+impl Program for Collection {
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
+        const KEYS: u32 = 4_096;
+        let shared = &K::new((BTreeMap::new(), BinaryHeap::from_iter(0..KEYS), 0));
+        let outside = Work::new(Duration::from_nanos(50));
+        let sample = harness::run(plan, |thread| {
+            let mut rng = fastrand::Rng::with_seed(thread as u64);
+            move |probe: &mut Probe| {
+                let (key, mut guard) = (rng.u32(..KEYS), probe.wait(|| K::lock(shared)));
+                let (map, heap, count) = &mut *guard;
+                *count += 1;
+                match self {
+                    Self::Map => _ = map.remove(&key).or_else(|| map.insert(key, key)),
+                    Self::Heap => {
+                        let largest = heap.pop().expect("it keeps its size");
+                        heap.push(largest.wrapping_sub(key));
+                    }
+                }
+                drop(guard);
+                probe.work_about(outside);
+            }
+        });
+        assert_eq!(K::lock(shared).2, sample.total(), "{} lost an update", K::NAME);
+        sample
     }
 }
 

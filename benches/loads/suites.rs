@@ -9,8 +9,11 @@ use super::around::{self, Transactions};
 use super::cas::{self, Against, Updating};
 use super::locks::Counting;
 use super::mutexes::Program;
+use super::occasional::Occasional;
 use super::patterns::{Blocked, Crowded, Pattern};
-use super::programs::{Cache, IdleNotify, JobQueue, Notify, Pool, RollCall, Rounds, Scatter};
+use super::programs::{
+    Cache, Collection, IdleNotify, JobQueue, Notify, Pool, RollCall, Rounds, Scatter,
+};
 use super::sleepers::{BesideIdlers, SlowStores};
 use super::timeouts::{TimedLocks, TimedWaits};
 use super::{sleep_scale, structures};
@@ -90,30 +93,35 @@ const NOTIFIES: [Notify; 2] = [Notify::AfterUnlock, Notify::UnderLock];
 use View::{Everyone, Ratios, Waits};
 
 pub const SUITES: &[Suite] = &[
-    suite("alone", Ratios, 50, 9, || counting([(0, 0)], &[1])),
-    suite("empty", Ratios, 100, 3, || counting([(0, 0)], &[2, 4, 8, 16, 32, 64, 128, 256])),
-    suite("waits", Waits, 500, 3, || {
+    suite("alone", Ratios, 50, 9, || vec![Counting::nanos(0, 0).cell_with_all(1)]),
+    suite("empty", Ratios, 70, 8, || counting([(0, 0)], &[2, 4, 8, 16, 32, 64, 128, 256])),
+    suite("waits", Waits, 330, 5, || {
         join([
             grid([Counting::nanos(0, 0)], &[2, 8, 32, 256], Counting::cell_with_short_turn),
             counting([(80, 200)], &[32, 256]),
         ])
     }),
-    suite("grid", Ratios, 60, 3, || {
+    suite("grid", Ratios, 30, 8, || {
         counting(iproduct!([20, 200, 2_000, 10_000], [0, 100, 2_000, 20_000]), &[2, 4, 32, 256])
     }),
     suite("light", Waits, 40, 5, || {
         counting([(20, 200), (100, 400), (1_000, 4_000), (5_000, 20_000)], &[2])
     }),
-    suite("many-locks", Ratios, 40, 3, || {
+    suite("many-locks", Ratios, 40, 5, || {
         grid([2, 16, 1_000, 1_000_000], &[2, 8, 64], |locks, threads| {
             Counting { locks, ..Counting::nanos(0, 0) }.cell(threads)
         })
     }),
-    suite("relock", Waits, 300, 3, || {
+    suite("relock", Waits, 200, 5, || {
         grid([100_000, 2_000_000].map(nanos).map(Pattern::Relocker), &[2], Program::cell)
     }),
+    suite("occasional", Waits, 130, 5, || {
+        let loads = [(20, 0), (200, 200), (2_000, 500)]
+            .map(|(inside, outside)| Occasional { inside: nanos(inside), outside: nanos(outside) });
+        grid(loads, &[9, 33], Program::cell)
+    }),
     suite("slow-stores", Waits, 1_000, 1, || vec![SlowStores.cell(2)]),
-    suite("timeouts", Ratios, 150, 3, || {
+    suite("timeouts", Ratios, 100, 5, || {
         let loads = [(100, 1), (1_000, 5), (10_000, 5), (1_000, 50)]
             .map(|(timeout, work)| (nanos(timeout * 1_000), nanos(work * 1_000)));
         let threads = &[16, 256, 1_024];
@@ -130,7 +138,7 @@ pub const SUITES: &[Suite] = &[
     suite("spin-locks", Everyone, 100, 1, || {
         grid([Counting::nanos(0, 0)], &[2, 64], Counting::cell_with_all)
     }),
-    suite("shapes", Ratios, 80, 3, || {
+    suite("shapes", Ratios, 50, 5, || {
         let patterns =
             [Pattern::Random, Pattern::TwoPeaked, Pattern::Bursts, Pattern::SleepingHolder];
         let scatters =
@@ -138,30 +146,34 @@ pub const SUITES: &[Suite] = &[
         let threads = &[3, 17, 101, 1_023];
         join([grid(patterns, threads, Program::cell), grid(scatters, threads, Program::cell)])
     }),
-    suite("arrivals", Waits, 150, 3, || grid([Pattern::FixedRate], &[5, 101], Program::cell)),
-    suite(ONE_CPU, Ratios, 60, 3, || {
+    suite("arrivals", Waits, 100, 5, || grid([Pattern::FixedRate], &[5, 101], Program::cell)),
+    suite(ONE_CPU, Ratios, 40, 5, || {
         join([counting(HOSTILE, &[2, 8, 64]), grid([JOBS], &[2, 8, 64], Program::cell)])
     }),
-    suite("busy", Ratios, 150, 3, || {
+    suite("busy", Ratios, 80, 8, || {
         let loads = HOSTILE.map(|(inside, outside)| Crowded(Counting::nanos(inside, outside)));
         join([
             grid(loads, &[2, 8, 64], Program::cell),
             grid([Crowded(JOBS)], &[2, 8, 64], Program::cell),
         ])
     }),
-    suite("nice", Waits, 400, 3, || vec![Crowded(Pattern::LowPriority).cell(4)]),
-    suite("fair", Ratios, 100, 3, || {
+    suite("nice", Waits, 260, 5, || vec![Crowded(Pattern::LowPriority).cell(4)]),
+    suite("fair", Ratios, 60, 5, || {
         grid([(0, 0), (100, 500), (2_000, 2_000)], &[1, 2, 8, 64], |(inside, outside), threads| {
             Counting::nanos(inside, outside).fair_cell(threads)
         })
     }),
-    suite("jobs", Ratios, 50, 3, || {
+    suite("jobs", Ratios, 30, 5, || {
         let queues = iproduct!(NOTIFIES, [16, 1_024], [0, 1_000])
             .map(|(notify, capacity, job)| JobQueue { capacity, job: nanos(job), notify });
         grid(queues, &[2, 4, 16, 64], Program::cell)
     }),
-    suite("programs", Waits, 200, 3, || {
-        join([grid([Cache], &[2, 64], Program::cell), grid([Pool], &[2, 64], Program::cell)])
+    suite("programs", Waits, 130, 5, || {
+        join([
+            grid([Collection::Map, Collection::Heap], &[2, 64], Program::cell),
+            grid([Cache], &[2, 64], Program::cell),
+            grid([Pool], &[2, 64], Program::cell),
+        ])
     }),
     suite("condvar", Ratios, 60, 5, || {
         join([
@@ -173,13 +185,13 @@ pub const SUITES: &[Suite] = &[
     }),
     suite("idlers", Ratios, 100, 1, || grid([0, 16_000].map(BesideIdlers), &[1], Program::cell)),
     suite("cas-alone", Ratios, 50, 9, || updating([(0, 0)], &[1], Against::NoBackoff)),
-    suite("cas-hot", Ratios, 60, 3, || {
+    suite("cas-hot", Ratios, 40, 5, || {
         updating([(0, 0)], &[2, 4, 16, 64, 256], Against::Crossbeam)
     }),
-    suite("cas-grid", Ratios, 30, 3, || {
+    suite("cas-grid", Ratios, 30, 5, || {
         updating(iproduct!([0, 50, 400], [0, 50, 150, 2_000]), &[2, 16], Against::FixedDelays)
     }),
-    suite("cas-ladders", Everyone, 60, 3, || {
+    suite("cas-ladders", Everyone, 40, 5, || {
         updating([(0, 0), (0, 150)], &[2], Against::Everything)
     }),
     suite("cas-shapes", Ratios, 40, 5, || {
@@ -194,7 +206,7 @@ pub const SUITES: &[Suite] = &[
             grid([()], &threads[1..], |(), threads| cas::ping_pong(threads)),
         ])
     }),
-    suite("arbiter", Everyone, 500, 3, || {
+    suite("arbiter", Everyone, 330, 5, || {
         grid([cas::slow_updater, structures::cow_map], &[2, 8, 64], |cell, threads| cell(threads))
     }),
     suite("sleep-scale", Ratios, 30, 5, || {
@@ -207,14 +219,14 @@ pub const SUITES: &[Suite] = &[
             grid([false, true], &[1, 8], sleep_scale::first_try),
         ])
     }),
-    suite("ordered", Waits, 80, 3, || {
+    suite("ordered", Waits, 50, 5, || {
         grid(
             [Transactions::Bank(2), Transactions::Bank(8), Transactions::Philosophers],
             &[2, 16, 256],
             Transactions::cell,
         )
     }),
-    suite("combine", Ratios, 60, 3, || {
+    suite("combine", Ratios, 40, 5, || {
         grid(
             [(1, 0, 0), (1, 100, 0), (16, 0, 100), (1, 1_000, 2_000)],
             &[2, 8, 64, 256],
@@ -223,8 +235,8 @@ pub const SUITES: &[Suite] = &[
             },
         )
     }),
-    suite("combine-waits", Waits, 300, 3, || vec![around::combining(1, nanos(100), nanos(0), 256)]),
-    suite("shard-new", Everyone, 50, 3, || vec![around::construction()]),
+    suite("combine-waits", Waits, 200, 5, || vec![around::combining(1, nanos(100), nanos(0), 256)]),
+    suite("shard-new", Everyone, 30, 5, || vec![around::construction()]),
     suite("shard", Ratios, 50, 5, || {
         grid([()], &[1, 2, 8, 256], |(), threads| around::counting(threads))
     }),

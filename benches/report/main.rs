@@ -29,6 +29,9 @@ struct Options {
     /// Measure nothing, and only draw the stored results again
     #[arg(long)]
     redraw: bool,
+    /// Passed to the process that measures one suite
+    #[arg(long, hide = true)]
+    in_this_process: bool,
     /// Passed by cargo bench
     #[arg(long, hide = true)]
     bench: bool,
@@ -43,19 +46,25 @@ fn results(suite: &str) -> Result<Vec<Row>> {
     harness::read_csv(&path).map_err(|error| format!("{}: {error}", path.display()).into())
 }
 
-fn measure(suite: &Suite) -> Result {
-    // Locks count the CPUs once, so this suite needs a process of its own.
-    if suite.name == ONE_CPU && std::thread::available_parallelism()?.get() > 1 {
-        let status = Command::new("taskset")
-            .args(["-c", "0"])
-            .arg(std::env::current_exe()?)
-            .arg(ONE_CPU)
-            .status();
-        if !status.is_ok_and(|status| status.success()) {
-            eprintln!("{ONE_CPU} was not measured: it needs taskset, and CPU 0");
-        }
-        return Ok(());
+/// Locks keep some state for the whole process, so one suite would colour the next.
+fn measure_in_new_process(suite: &Suite) -> Result {
+    let program = std::env::current_exe()?;
+    let mut command =
+        Command::new(if suite.name == ONE_CPU { "taskset".into() } else { program.clone() });
+    if suite.name == ONE_CPU {
+        command.args(["-c", "0"]).arg(program);
     }
+    match command.args(["--in-this-process", suite.name]).status() {
+        Ok(status) if status.success() => Ok(()),
+        _ if suite.name == ONE_CPU => {
+            eprintln!("{ONE_CPU} was not measured: it needs taskset, and CPU 0");
+            Ok(())
+        }
+        status => Err(format!("{} failed: {}", suite.name, status?).into()),
+    }
+}
+
+fn measure(suite: &Suite) -> Result {
     let rows = harness::compare(&(suite.cells)(), suite.method);
     harness::write_csv(&rows, fs::File::create(docs(&format!("results/{}.csv", suite.name)))?)?;
     println!("{}\n\n{}\n", suite.name, tables::for_suite(suite, &rows));
@@ -67,7 +76,11 @@ fn main() -> Result {
     let is_wanted = |suite: &&Suite| {
         options.suites.is_empty() || options.suites.iter().any(|name| name == suite.name)
     };
-    SUITES.iter().filter(is_wanted).filter(|_| !options.redraw).try_for_each(measure)?;
+    let mut suites = SUITES.iter().filter(is_wanted).filter(|_| !options.redraw);
+    if options.in_this_process {
+        return suites.try_for_each(measure);
+    }
+    suites.try_for_each(measure_in_new_process)?;
 
     let mut page = fs::read_to_string(docs("performance.md"))?;
     let all: Vec<_> =
@@ -76,6 +89,7 @@ fn main() -> Result {
         harness::fill_in(&mut page, suite.name, &tables::for_suite(suite, rows))?;
     }
     harness::fill_in(&mut page, "losses", &tables::worst_losses(&all))?;
+    harness::fill_in(&mut page, "wait-losses", &tables::worst_waits(&all))?;
     fs::write(docs("performance.md"), page)?;
     plots::all()?
         .iter()

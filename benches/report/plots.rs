@@ -17,11 +17,15 @@ pub fn all() -> Result<[(&'static str, Plot); 3]> {
     let mut throughput =
         Plot::new("Mutex throughput, empty section".into(), "threads", "million locks a second");
     throughput.x_scale = Scale::Doubling;
-    let rows = [results("alone")?, results("empty")?].concat();
+    let mut rows = [results("alone")?, results("empty")?].concat();
+    rows.retain(|row| row.role != Role::Other);
     let throughput = lines(throughput, &rows, |row| Some((row.threads as f64, row.mops)));
 
-    let mut waits =
-        Plot::new("Worst wait in half a second, empty section".into(), "threads", "milliseconds");
+    let mut waits = Plot::new(
+        "Worst wait in a third of a second, empty section".into(),
+        "threads",
+        "milliseconds",
+    );
     (waits.x_scale, waits.y_scale) = (Scale::Doubling, Scale::Log);
     let rows = results("waits")?;
     let waits = lines(waits, &rows, |row| {

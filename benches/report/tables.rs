@@ -1,9 +1,14 @@
 //! The tables, from a suite's rows.
 
+use std::time::Duration;
+
 use harness::{Role, Row, markdown, table};
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
 use crate::loads::suites::{Suite, View};
+
+/// How many losses of each kind are listed.
+const SHOWN: usize = 15;
 
 fn ours(rows: &[Row]) -> impl Iterator<Item = &Row> + Clone {
     rows.iter().filter(|row| row.role == Role::Ours)
@@ -28,8 +33,8 @@ fn ratios(rows: &[Row]) -> String {
                 .find(|row| (&row.load, &row.contender, row.threads) == (load, name, threads));
             row.and_then(|row| {
                 Some(format!(
-                    "{:.2} ({:.*})",
-                    row.ratio?,
+                    "{} ({:.*})",
+                    row.ratio_text()?,
                     if row.mops < 10.0 { 2 } else { 0 },
                     row.mops
                 ))
@@ -65,22 +70,55 @@ fn ratios(rows: &[Row]) -> String {
 
 /// The cells in which breakstep's throughput is furthest below the best peer's.
 pub fn worst_losses(all: &[(&Suite, Vec<Row>)]) -> String {
-    const SHOWN: usize = 15;
     const LOSS: f64 = 0.9;
     let cells = all
         .iter()
         .flat_map(|(suite, rows)| ours(rows).filter_map(|row| Some((row.ratio?, suite.name, row))));
     let cells = Vec::from_iter(cells.sorted_by(|a, b| a.0.total_cmp(&b.0)));
-    let lines = cells.iter().take(SHOWN).map(|(ratio, suite, row)| {
+    let lines = cells.iter().take(SHOWN).map(|(_, suite, row)| {
         vec![
             suite.to_string(),
             row.load.clone(),
             row.contender.clone(),
             row.threads.to_string(),
-            format!("{ratio:.2}"),
+            row.ratio_text().unwrap_or_default(),
         ]
     });
     let losses = cells.iter().filter(|(ratio, ..)| *ratio < LOSS).count();
     let table = markdown(&["suite", "load", "contender", "threads", "× best peer"], lines, 3);
     format!("Of {} figures, {losses} are under {LOSS}. The lowest:\n\n{table}", cells.len())
+}
+
+/// The cells in which breakstep's waits are furthest above the best peer's.
+pub fn worst_waits(all: &[(&Suite, Vec<Row>)]) -> String {
+    type Figure = (&'static str, fn(&Row) -> Option<u64>);
+    let figures: [Figure; 2] = [("p99", |row| row.p99_ns), ("worst", |row| row.worst_ns)];
+    let mut losses = Vec::new();
+    for ((suite, rows), (name, figure)) in iproduct!(all, figures) {
+        for row in ours(rows) {
+            let is_peer =
+                |it: &&Row| (it.role, &it.load, it.threads) == (Role::Peer, &row.load, row.threads);
+            let Some((our, best)) =
+                figure(row).zip(rows.iter().filter(is_peer).filter_map(figure).min())
+            else {
+                continue;
+            };
+            let [our_time, best_time] =
+                [our, best].map(|it| format!("{:.1?}", Duration::from_nanos(it)));
+            let (load, threads) = (row.load.clone(), row.threads.to_string());
+            let line = vec![
+                suite.name.into(),
+                load,
+                row.contender.clone(),
+                name.into(),
+                threads,
+                our_time,
+                best_time,
+            ];
+            losses.push((our as f64 / best.max(1) as f64, line));
+        }
+    }
+    losses.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let titles = ["suite", "load", "contender", "wait", "threads", "ours", "best peer"];
+    markdown(&titles, losses.into_iter().take(SHOWN).map(|(_, line)| line), 4)
 }

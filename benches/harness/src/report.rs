@@ -2,6 +2,7 @@ use std::io;
 use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table, presets};
+use statrs::distribution::{Binomial, DiscreteCDF};
 
 use crate::{Cell, Role, Sample};
 
@@ -18,8 +19,12 @@ pub struct Row {
     pub role: Role,
     /// Millions of operations per second.
     pub mops: f64,
-    /// Throughput over that of the cell's fastest peer.
+    /// Throughput over that of the cell's fastest peer: the median over the rounds.
     pub ratio: Option<f64>,
+    /// Half the width of a confidence interval of 90% or more for that median. It takes
+    /// five rounds.
+    #[serde(default)]
+    pub ratio_error: Option<f64>,
     /// The median wait.
     pub p50_ns: Option<u64>,
     /// The 99th percentile of waits.
@@ -44,14 +49,29 @@ fn median(samples: &[Sample], figure: impl Fn(&Sample) -> f64) -> f64 {
     figures[figures.len() / 2]
 }
 
+/// By the sign test, which assumes nothing about the distribution.
+fn error_of_median(sorted: &[f64]) -> Option<f64> {
+    const ONE_TAIL: f64 = 0.05;
+    let below = Binomial::new(0.5, sorted.len() as u64).ok()?;
+    let rank = (0..sorted.len()).take_while(|&rank| below.cdf(rank as u64) <= ONE_TAIL).last()?;
+    Some((sorted[sorted.len() - 1 - rank] - sorted[rank]) / 2.0)
+}
+
 impl Row {
+    /// The ratio, and its error if that is known.
+    pub fn ratio_text(&self) -> Option<String> {
+        let error = self.ratio_error.map(|error| format!("±{error:.2}")).unwrap_or_default();
+        self.ratio.map(|ratio| format!("{ratio:.2}{error}"))
+    }
+
     /// `samples` holds each contender's throughput runs and clocked runs.
     pub(crate) fn for_cell(cell: &Cell, samples: &[(Vec<Sample>, Vec<Sample>)]) -> Vec<Self> {
         let results = || cell.contenders.iter().zip(samples);
-        let best_peer = results()
-            .filter(|(contender, _)| contender.role == Role::Peer)
-            .map(|(_, (free, _))| median(free, Sample::throughput))
-            .reduce(f64::max);
+        let peers = results().filter(|(contender, _)| contender.role == Role::Peer);
+        let speed = |runs: &&Vec<Sample>| median(runs, Sample::throughput);
+        let best_peer =
+            peers.map(|(_, (free, _))| free).max_by(|a, b| speed(a).total_cmp(&speed(b)));
+        let best_peer = best_peer.filter(|runs| speed(runs) > 0.0);
         results()
             .map(|(contender, (free, clocked))| {
                 let wait = |quantile| {
@@ -61,13 +81,20 @@ impl Row {
                 };
                 let retries = free.iter().any(|run| run.attempts > 0);
                 let throughput = median(free, Sample::throughput);
+                // Round by round, for what disturbs one run disturbs its neighbours too.
+                let pairs = free.iter().zip(best_peer.into_iter().flatten());
+                let mut ratios = Vec::from_iter(
+                    pairs.map(|(it, peer)| it.throughput() / peer.throughput().max(1.0)),
+                );
+                ratios.sort_by(f64::total_cmp);
                 Self {
                     load: cell.load.clone(),
                     threads: cell.threads,
                     contender: contender.name.clone(),
                     role: contender.role,
                     mops: throughput / 1e6,
-                    ratio: best_peer.filter(|&best| best > 0.0).map(|best| throughput / best),
+                    ratio: ratios.get(ratios.len() / 2).copied(),
+                    ratio_error: error_of_median(&ratios),
                     p50_ns: wait(0.5),
                     p99_ns: wait(0.99),
                     p999_ns: wait(0.999),
@@ -108,7 +135,7 @@ pub fn table(rows: &[Row]) -> String {
         ("threads", |row| Some(row.threads.to_string())),
         ("contender", |row| Some(row.contender.clone())),
         ("Mops", |row| Some(format!("{:.3}", row.mops))),
-        ("× best peer", |row| row.ratio.map(|ratio| format!("{ratio:.2}"))),
+        ("× best peer", Row::ratio_text),
         ("p50", |row| time(row.p50_ns)),
         ("p99", |row| time(row.p99_ns)),
         ("p99.9", |row| time(row.p999_ns)),
