@@ -87,7 +87,7 @@ impl<T> Combiner<T> {
     /// call, the data stays as it was left, and the other callers go on.
     #[inline]
     pub fn apply<R: Send>(&self, action: impl FnOnce(&mut T) -> R + Send) -> R {
-        if !(self.lock.try_lock() || self.lock.race()) {
+        if !(self.lock.try_lock() || self.lock.race(None)) {
             return self.delegate(action);
         }
         struct Unlock<'a>(&'a Lock<Adaptive>);
@@ -129,7 +129,7 @@ impl<T> Combiner<T> {
 
     /// The caller is the head, and so the only thread that takes requests out.
     fn serve_batch(&self) {
-        // No try first: only a head in the lock's line can find it saturated.
+        // No try first: the head of the lock's line leaves a busy lock alone.
         self.lock.lock_in_line(None);
         let mut line = self.requests();
         let batch: [_; BATCH] = core::array::from_fn(|_| line.pop());

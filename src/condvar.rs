@@ -78,9 +78,7 @@ impl<P: Policy> RawCondvar<P> {
                 unsafe { line.remove(&ticket) };
                 self.has_waiters.store(line.head().is_some(), Relaxed);
                 drop(line);
-                if !mutex.try_lock() {
-                    mutex.lock_timed(None);
-                }
+                mutex.lock();
                 return false;
             }
             drop(line);

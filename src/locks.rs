@@ -41,16 +41,18 @@ use crate::tuned::{self, Adaptive, Fifo};
 ///
 /// # The bound
 ///
-/// A thread that finds the lock held spins for some tens of microseconds and yields
-/// twice at most. A caller with a timeout instead yields up to 16 times. Then it draws
-/// a ticket and sleeps. Tickets are served in order. Running threads may overtake the
-/// first ticket for one *turn*; then the lock is reserved for it. With `n` tickets up
-/// to and including yours:
+/// A thread that finds the lock held spins for a few microseconds, and then yields
+/// between looks, 64 looks at most. Then it draws a ticket and sleeps. Tickets are served
+/// in order. Running threads may overtake the first ticket for one *turn*; then the lock
+/// is reserved for it. With `n` tickets up to and including yours:
 ///
 /// ```text
 /// overtakes ≤ n × OVERTAKES + 1                         OVERTAKES = 32,768
-/// wait      ≤ n × (2 × TURN + hold + wake-up + ALARM)   TURN = 500 µs, ALARM = 4 ms
+/// wait      ≤ n × (2 × TURN + hold + wake-up + ALARM)   TURN = ALARM = 4 ms
 /// ```
+///
+/// A turn usually lasts 125 µs. It grows towards `TURN` only while woken threads have to
+/// wait for a CPU, which leaves a reserved lock idle.
 ///
 /// The count always holds. The time assumes that `hold` is the longest critical
 /// section, that a woken thread gets a CPU within `wake-up`, and that the pace of

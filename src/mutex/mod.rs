@@ -1,13 +1,13 @@
-//! The mutexes. [`protocol`] is the whole algorithm; the types here wrap it.
+//! The mutexes. [`protocol`] and [`waiting`] are the algorithm, and [`tactics`] advise it.
 
-mod gauge;
-mod meter;
+mod hints;
 mod notified;
 mod policy;
 mod protocol;
 mod raw;
 mod tactics;
 mod waiter;
+mod waiting;
 
 pub use policy::{Adaptive, Barging, Fifo, Policy};
 pub(crate) use protocol::Lock;

@@ -29,7 +29,7 @@
 use core::ptr::{self, NonNull};
 
 use super::policy::Policy;
-use super::protocol::{Alarm, LIST_ASLEEP, Lock, NOTIFIED, SATURATED, is_unheld};
+use super::protocol::{Alarm, LIST_ASLEEP, Lock, NOTIFIED, is_unheld};
 use super::waiter::{Line, Waiter, line_of};
 use crate::sys::CONCURRENT_WAKES;
 use crate::sys::atomic::Ordering::Relaxed;
@@ -89,7 +89,7 @@ impl<P: Policy> Lock<P> {
         if stage() == LET_GO {
             return self.lock();
         }
-        let mut held = stage() == RACING && (self.try_lock() || self.race());
+        let mut held = stage() == RACING && (self.try_lock() || self.race(None));
         let (mut alarm, mut is_to_be_had) = (Alarm::new(), held);
         let mut line = line_of(self);
         while stage() == RACING && !is_to_be_had {
@@ -141,10 +141,7 @@ impl<P: Policy> Lock<P> {
 
     /// Lets the first notified thread go. The caller holds the lock.
     pub(super) fn let_notified_go(&self, line: &mut Line) {
-        // On a saturated lock they would only wake to queue.
-        if self.flags.load(Relaxed) & SATURATED != 0 && line.head().is_some() {
-            while self.queue_notified(line) {}
-        } else if let Some(first) = self.unlist_first(line, LET_GO) {
+        if let Some(first) = self.unlist_first(line, LET_GO) {
             line.wake(first);
         }
     }

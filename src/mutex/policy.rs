@@ -18,16 +18,16 @@ use core::time::Duration;
 pub trait Policy {
     /// How many races a thread may lose before it draws a ticket. With zero it
     /// draws one as soon as its first try fails.
-    const RETRIES: u32 = 4;
+    const RETRIES: u32 = 16;
 
     /// How many times newcomers may overtake the head of the queue. `None` sets
     /// no limit. The default is about 180 µs of the shortest sections.
     const OVERTAKES: Option<u16> = Some(32_768);
 
-    /// For how long newcomers may overtake the head of the queue. `None` sets no
-    /// limit. A turn ends after a quarter of this if the hand-over is cheap: the
-    /// head has a CPU to spin on, or one thread keeps the lock busy.
-    const TURN: Option<Duration> = Some(Duration::from_micros(500));
+    /// For how long newcomers may overtake the head of the queue, at most. `None` sets
+    /// no limit. A turn is as short as 125 µs while hand-overs are cheap. It grows to ten
+    /// times their cost, up to this, when the head has to wait for a CPU.
+    const TURN: Option<Duration> = Some(Duration::from_millis(4));
 }
 
 /// The policy of [`Mutex`](crate::Mutex): every default.
@@ -41,8 +41,6 @@ impl Policy for Adaptive {}
 pub enum Fifo {}
 
 impl Policy for Fifo {
-    // One ticket sends every later thread to sleep, so it is not drawn lightly.
-    const RETRIES: u32 = 16;
     const OVERTAKES: Option<u16> = Some(0);
     const TURN: Option<Duration> = None;
 }

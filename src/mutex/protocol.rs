@@ -36,20 +36,20 @@
 //!    goes on looking for [`STORE_DELAY_NANOS`] before it sleeps. No CPU promises
 //!    such a limit, so it also sets an [`ALARM`].
 //!
-//! How long to spin, and when not to take a free lock, is left to
-//! [`tactics`](super::tactics). No guarantee depends on it.
+//! The way to a ticket and through the line is in [`waiting`](super::waiting).
 
 use core::marker::PhantomData;
 use core::time::Duration;
 use std::time::Instant;
 
-use super::meter::LAST_NEEDED_UNLOCK;
+use super::hints::{self, Costs};
 use super::policy::Policy;
+use super::tactics;
 use super::waiter::{Line, Waiter, line_of};
 use crate::sys;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU8, AtomicU16, fence};
-use crate::ticket::{Signal, Spin, Ticket, has_passed};
+use crate::ticket::{Signal, Spin, Ticket};
 
 pub(super) const FREE: u8 = 0;
 pub(super) const HELD: u8 = 1;
@@ -59,19 +59,15 @@ pub(super) const RESERVED: u8 = 3;
 /// The line has a head.
 pub(super) const QUEUED: u8 = 1;
 /// The next unlock must wake the head.
-const ASLEEP: u8 = 2;
+pub(super) const ASLEEP: u8 = 2;
 /// The head has seen its wait run out, so the next unlock must hand over.
-const DUE: u8 = 4;
-/// A hint: one thread keeps the lock busy, and a second could only slow it down.
-pub(super) const SATURATED: u8 = 8;
-/// A hint: the holder has outlasted the head's spin, so spinning is futile.
-pub(super) const STALLED: u8 = 16;
-/// There is no head, but unlocks are counted for the [`meter`](super::meter).
-pub(super) const METERED: u8 = 32;
+pub(super) const DUE: u8 = 4;
+/// There is no head, but the next unlock must end a timing for the [`hints`].
+const TIMED: u8 = 8;
 /// The list of [`notified`](super::notified) threads has a ticket.
-pub(super) const NOTIFIED: u8 = 64;
+pub(super) const NOTIFIED: u8 = 16;
 /// The next unlock must wake the first of that list.
-pub(super) const LIST_ASLEEP: u8 = 128;
+pub(super) const LIST_ASLEEP: u8 = 32;
 /// The flags that are about the list, and not the line.
 const LIST: u8 = NOTIFIED | LIST_ASLEEP;
 
@@ -86,9 +82,6 @@ const LONGEST_ALARM: Duration = Duration::from_secs(1);
 /// How often the head looks at a lock whose holder has lost its CPU in the middle
 /// of unlocking (invariant 6).
 const POLL: Duration = Duration::from_micros(200);
-/// A head that is running ends the turn after this share of it, and so does the
-/// holder of a saturated lock: then a hand-over leaves no CPU idle, and is cheap.
-const SHORT_TURN_DIVISOR: u32 = 4;
 /// The holder reads the clock when the count of overtakes is a power of two or
 /// a multiple of this, which costs the shortest sections 1%.
 const OVERTAKES_PER_CLOCK_READ: u16 = 512;
@@ -143,6 +136,11 @@ impl<P: Policy> Lock<P> {
         self.flags.load(SeqCst) & QUEUED != 0
     }
 
+    /// How often the head has been overtaken lately, or zero if there is none.
+    pub(super) fn head_overtakes(&self) -> u16 {
+        if self.flags.load(Relaxed) & QUEUED != 0 { self.overtakes.load(Relaxed) } else { 0 }
+    }
+
     /// Whether a fair unlock would have anyone to hand the lock to.
     #[inline]
     pub(super) fn is_awaited(&self) -> bool {
@@ -176,36 +174,7 @@ impl<P: Policy> Lock<P> {
     #[inline]
     pub(crate) fn lock(&self) {
         if !self.try_lock() {
-            self.lock_contended();
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn lock_contended(&self) {
-        if !self.race() {
-            self.lock_in_line(None);
-        }
-    }
-
-    /// Follows a failed `try_lock` by a caller that has a timeout, or has just had one.
-    /// Returns `false` only once `deadline` is past.
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn lock_timed(&self, deadline: Option<Instant>) -> bool {
-        self.race_by_yielding(deadline) || (!has_passed(deadline) && self.lock_in_line(deadline))
-    }
-
-    /// Draws a ticket and waits. Returns `false` only once `deadline` is past.
-    pub(crate) fn lock_in_line(&self, deadline: Option<Instant>) -> bool {
-        let ticket = Ticket::new(Waiter::new(core::ptr::null(), deadline));
-        // SAFETY: the ticket is new, and stays here until `leave` has removed it.
-        // Nothing in between can panic.
-        unsafe {
-            let is_head = self.draw(&mut line_of(self), &ticket);
-            let held = (is_head || ticket.signal.wait(Self::spin_in_line(), deadline))
-                && self.wait_as_head(&ticket, deadline);
-            self.leave(&ticket, held)
+            self.lock_contended(None);
         }
     }
 
@@ -233,33 +202,6 @@ impl<P: Policy> Lock<P> {
     /// Replaces the flags that are about the line. Needs the latch.
     pub(super) fn set_flags(&self, flags: u8) {
         self.flags.store(flags | (self.flags.load(Relaxed) & LIST), SeqCst);
-    }
-
-    /// Returns `true` holding the lock, or `false` once `deadline` is past.
-    pub(crate) fn wait_as_head(&self, ticket: &Ticket<Waiter>, deadline: Option<Instant>) -> bool {
-        let due_at = P::TURN.and_then(|turn| sys::now().checked_add(turn / SHORT_TURN_DIVISOR));
-        let mut alarm = Alarm::new();
-        loop {
-            if self.watch(due_at, deadline) {
-                return true;
-            }
-            if has_passed(deadline) {
-                return false;
-            }
-            if has_passed(due_at) {
-                self.flags.fetch_or(DUE, Relaxed);
-                if self.await_hand_over(deadline) {
-                    return true;
-                }
-            }
-
-            self.flags.fetch_or(ASLEEP | STALLED, Relaxed);
-            let state = self.settled_state(|| self.flags.load(Relaxed) & ASLEEP == 0);
-            if self.try_lock_as_head() {
-                return true;
-            }
-            alarm.sleep(&ticket.signal, state, deadline);
-        }
     }
 
     /// Follows a flag that asks the next unlock for a wake-up. Returns the state once
@@ -290,18 +232,36 @@ impl<P: Policy> Lock<P> {
             return false;
         }
         let held = held || self.try_lock_as_head(); // Invariant 3.
+        let is_timed = held && !Self::IS_FIFO;
         match line.head() {
-            None => self.set_flags(0),
-            Some(next) if held => {
-                self.start_turn(next, QUEUED | ASLEEP | (self.flags.load(Relaxed) & SATURATED));
+            None if is_timed => {
+                self.overtakes.store(0, Relaxed);
+                self.set_flags(TIMED);
             }
+            None => self.set_flags(0),
+            Some(next) if held => self.start_turn(next, QUEUED | ASLEEP),
             Some(next) => {
                 // The turn runs on, or timeouts ahead could renew it for ever.
                 next.data.turn_start.set(ticket.data.turn_start.get());
                 line.wake(next); // Invariant 5.
             }
         }
+        if is_timed {
+            let reserved_at = ticket.data.reserved_at.get();
+            self.with_costs(&mut line, |costs| costs.begin_cold_section(reserved_at, sys::now()));
+        }
         held
+    }
+
+    pub(super) fn with_costs<R>(&self, line: &mut Line, action: impl FnOnce(&mut Costs) -> R) -> R {
+        line.with_state(|costs| action(costs.of(core::ptr::from_ref(self).addr())))
+    }
+
+    /// When the turn that the head is waiting out ends. No advice can make it outlast `TURN`.
+    pub(super) fn end_of_turn(&self, line: &mut Line) -> Option<Instant> {
+        let advised = tactics::turn(self.with_costs(line, |costs| costs.hand_over));
+        let advised = sys::overrule(Duration::from_nanos(advised), &[Duration::MAX], 0);
+        line.head()?.data.turn_start.get()?.checked_add(advised.min(P::TURN?))
     }
 
     /// # Safety
@@ -354,13 +314,13 @@ impl<P: Policy> Lock<P> {
         }
     }
 
-    // Every call in here is a tail call, so it saves no registers. On a saturated
-    // lock, this is the fast path.
+    // Every call in here is a tail call, so it saves no registers. While threads
+    // wait in line, this is the fast path.
     #[inline(never)]
     fn unlock_counting(&self) {
         let count = self.overtakes.load(Relaxed);
         if self.flags.load(Relaxed) & DUE != 0 || P::OVERTAKES.is_some_and(|limit| count >= limit) {
-            self.hand_over();
+            self.end_turn();
         } else if count.is_multiple_of(OVERTAKES_PER_CLOCK_READ) || count.is_power_of_two() {
             self.unlock_by_the_clock(count);
         } else {
@@ -377,27 +337,38 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     fn unlock_by_the_clock(&self, count: u16) {
-        if self.is_turn_over(count) { self.hand_over() } else { self.overtake(count) }
+        if self.is_turn_over(count) { self.end_turn() } else { self.overtake(count) }
     }
 
     fn is_turn_over(&self, count: u16) -> bool {
-        let (mut line, now) = (line_of(self), sys::now());
-        let is_saturated = self.meter_unlock(&mut line, count, now);
-        let Some(head) = line.head() else { return count >= LAST_NEEDED_UNLOCK };
-        let Some((turn, start)) = P::TURN.zip(head.data.turn_start.get()) else { return false };
-        // Long sections keep the long turn, or few would share each hand-over.
-        let is_short = is_saturated && count >= OVERTAKES_PER_CLOCK_READ;
-        now - start >= if is_short { turn / SHORT_TURN_DIVISOR } else { turn }
-            || (count == 0 && self.can_afford_hand_over(&mut line, now, turn))
+        let (now, mut line) = (sys::now(), line_of(self));
+        if count == 0 {
+            self.with_costs(&mut line, |costs| costs.end_cold_section(now));
+        }
+        if line.head().is_none() {
+            self.set_flags(0);
+        }
+        self.end_of_turn(&mut line).is_some_and(|end| now >= end)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end_turn(&self) {
+        self.hand_over();
+        if !Self::IS_FIFO {
+            hints::note_end_of_turn();
+        }
     }
 
     #[cold]
     #[inline(never)]
     fn hand_over(&self) {
         let mut line = line_of(self);
-        self.with_meter(&mut line, |meter| meter.handed_over = P::TURN.map(|_| sys::now()));
         if self.flags.load(Relaxed) & NOTIFIED != 0 {
             self.queue_notified(&mut line);
+        }
+        if let Some(head) = line.head() {
+            head.data.reserved_at.set(P::TURN.map(|_| sys::now()));
         }
         self.wake_head(line, RESERVED);
     }
@@ -406,9 +377,9 @@ impl<P: Policy> Lock<P> {
     fn wake_head(&self, line: Line, for_head: u8) {
         let head = line.head();
         if head.is_some() {
-            self.flags.fetch_and(!(ASLEEP | STALLED), Relaxed);
+            self.flags.fetch_and(!ASLEEP, Relaxed);
         } else {
-            // The metering is done, or the head timed out or was lost to `fork`. The
+            // The head timed out or was lost to `fork`. The
             // next to draw a ticket needs the latch, so it will see that the lock is free.
             self.set_flags(0);
         }
@@ -419,18 +390,10 @@ impl<P: Policy> Lock<P> {
     }
 }
 
-/// What the models need to reach a path, and to tell that they have.
+/// What the models need to tell that they have reached a path.
 #[cfg(feature = "model")]
 impl<P> Lock<P> {
     pub(crate) fn is_reserved(&self) -> bool {
         self.state.load(Relaxed) == RESERVED
-    }
-
-    pub(crate) fn mark_saturated(&self) {
-        self.flags.fetch_or(SATURATED, Relaxed);
-    }
-
-    pub(crate) fn is_saturated(&self) -> bool {
-        self.flags.load(Relaxed) & SATURATED != 0
     }
 }

@@ -80,12 +80,13 @@ unsafe impl<P: Policy> lock_api::RawMutexTimed for RawMutex<P> {
     #[inline]
     fn try_lock_for(&self, timeout: Duration) -> Option<Guard> {
         // A deadline too far off to represent is as good as none.
-        (self.0.try_lock() || self.0.lock_timed(sys::now().checked_add(timeout))).then(Guard::new)
+        (self.0.try_lock() || self.0.lock_contended(sys::now().checked_add(timeout)))
+            .then(Guard::new)
     }
 
     #[inline]
     fn try_lock_until(&self, deadline: Instant) -> Option<Guard> {
-        (self.0.try_lock() || self.0.lock_timed(Some(deadline))).then(Guard::new)
+        (self.0.try_lock() || self.0.lock_contended(Some(deadline))).then(Guard::new)
     }
 }
 

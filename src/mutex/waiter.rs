@@ -4,13 +4,13 @@
 use core::ptr;
 use std::time::Instant;
 
-use super::meter::Meter;
+use super::hints::Costs;
 use crate::sys::atomic::AtomicU8;
 use crate::ticket::{self, Latched, Link};
 
-ticket::lines!(fn line_at() -> Line<Waiter, Meter> = Meter::UNUSED);
+ticket::lines!(fn line_at() -> Line<Waiter, Costs> = Costs::UNKNOWN);
 
-pub(crate) type Line = ticket::Line<'static, Waiter, Meter>;
+pub(crate) type Line = ticket::Line<'static, Waiter, Costs>;
 
 /// Opens the line of `owner`, a mutex or a condition variable.
 #[inline]
@@ -23,6 +23,8 @@ pub(crate) struct Waiter {
     /// When the turn that this ticket waits out as head began. The latch of the
     /// mutex's line guards it.
     pub(crate) turn_start: Latched<Option<Instant>>,
+    /// When the lock was reserved for it, if it was. The same latch guards it.
+    pub(super) reserved_at: Latched<Option<Instant>>,
     /// When the owner gives up.
     pub(crate) deadline: Option<Instant>,
     /// For a condition variable: the mutex to lock again.
@@ -44,6 +46,7 @@ impl Waiter {
     pub(crate) const fn new(mutex: *const (), deadline: Option<Instant>) -> Self {
         Self {
             turn_start: Latched::new(None),
+            reserved_at: Latched::new(None),
             mutex,
             deadline,
             notified: Latched::new(false),

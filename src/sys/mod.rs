@@ -88,6 +88,14 @@ pub(crate) fn light_fence() {
     atomic::compiler_fence(atomic::Ordering::SeqCst);
 }
 
+/// Returns `advice`, which is for the `look`th look of a wait. The models may return any of
+/// `kinds` instead, and mostly return the first, to show that no guarantee rests on it.
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) fn overrule<T: Copy>(advice: T, _kinds: &[T], _look: u32) -> T {
+    advice
+}
+
 /// A number from 1 up, larger than any returned before.
 #[cfg(any(feature = "ordered", feature = "retry"))]
 pub(crate) fn next_sequence_number() -> u64 {

@@ -62,6 +62,16 @@ impl Signal {
         self.0.load(Relaxed) == RAISED
     }
 
+    /// Spins for `nanos`, or until the signal is raised, and then lowers it.
+    pub(crate) fn pause(&self, nanos: u64) {
+        const LOOKS: u64 = 16;
+        let mut spent = sys::pause(0);
+        while spent < nanos && !self.is_raised() {
+            spent += sys::pause(nanos / LOOKS);
+        }
+        self.lower();
+    }
+
     fn lower(&self) -> bool {
         self.0.swap(LOWERED, Acquire) == RAISED
     }

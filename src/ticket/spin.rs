@@ -23,11 +23,6 @@ impl Spin {
         Self { yields, ..self }
     }
 
-    #[inline]
-    pub(crate) fn has_spent(&self, nanos: u64) -> bool {
-        self.spent_nanos >= nanos
-    }
-
     /// Waits between two looks at a word, or returns `false` if all is spent.
     ///
     /// Each look takes the cache line from its owner, so the gaps grow with the

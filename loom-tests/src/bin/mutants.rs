@@ -24,11 +24,11 @@ const PATIENCE: Duration = Duration::from_secs(300);
 /// Each file with a protocol, and the models that could notice a change to it.
 const FILES: &[(&str, &[&str])] = &[
     ("mutex/protocol.rs", &["models::mutex", "models::progress", "models::condvar", "crowds"]),
-    ("mutex/tactics.rs", &["models::progress"]),
+    ("mutex/waiting.rs", &["models::progress", "models::mutex", "crowds"]),
     ("mutex/notified.rs", &["models::condvar", "crowds"]),
     ("condvar.rs", &["models::condvar", "crowds"]),
     ("ticket/mod.rs", &["models::ticket", "models::mutex", "models::around"]),
-    ("ticket/tree.rs", &["models::ticket", "models::condvar"]),
+    ("ticket/tree.rs", &["models::ticket"]),
     ("ticket/latch.rs", &["models::ticket", "crowds"]),
     ("ticket/signal.rs", &["models::ticket"]),
     ("cas/arbiter.rs", &["models::cas"]),
@@ -84,12 +84,13 @@ const LOGIC: &[(&str, &str, &str)] = &[
         "was_head = line.is_head(ticket) && unsafe { line.remove",
     ),
     ("mutex/protocol.rs", r"next.data.turn_start.set\(.*\);", ""),
-    ("mutex/tactics.rs", r"if losses.is_completed\(\) \{", "if false {"),
-    (
-        "mutex/tactics.rs",
-        r"RESERVED if !has_met_reservation =>",
-        "RESERVED if self.try_lock_as_head() => return true, RESERVED if !has_met_reservation =>",
-    ),
+    ("mutex/protocol.rs", r"advised.min\(P::TURN\?\)", "advised"),
+    // The limits on advice.
+    ("mutex/waiting.rs", r"losses == P::RETRIES", "false"),
+    ("mutex/waiting.rs", r"if self.try_lock\(\)", "if self.try_lock_as_head()"),
+    ("mutex/waiting.rs", r"self.flags.fetch_or\(DUE, Relaxed\);", ""),
+    ("mutex/waiting.rs", r"self.flags.fetch_or\(ASLEEP, Relaxed\);", ""),
+    ("mutex/waiting.rs", r"if self.try_lock_as_head\(\) \{", "if false {"),
     ("ticket/mod.rs", r"\|_\| false", "|_| true"),
     ("ticket/tree.rs", r"other.key.get\(\) != key", "false"),
     ("ticket/mod.rs", r"self.wakes\[1\].set\(.*\)", "core::mem::forget(wake)"),

@@ -25,6 +25,17 @@ pub(crate) enum Scheduler {
     Punctual,
 }
 
+/// What the mutex's waiters are advised to do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Advising {
+    /// What the tactics say for this many looks, and then to rest.
+    AsShipped(u32),
+    /// Anything for this many looks, and then to rest.
+    Anything(u32),
+    /// The kind with this index, for ever.
+    Always(usize),
+}
+
 /// The size of a model, and the machine that it runs on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Model {
@@ -34,6 +45,7 @@ pub(crate) struct Model {
     freezes: Option<usize>,
     paths: &'static [&'static str],
     pub(crate) spins: bool,
+    pub(crate) advising: Advising,
     pub(crate) without_alarms: bool,
     pub(crate) scheduler: Scheduler,
     pub(crate) random: u64,
@@ -49,6 +61,7 @@ impl Model {
             freezes: None,
             paths: &[],
             spins: false,
+            advising: Advising::AsShipped(0),
             without_alarms: false,
             scheduler: Scheduler::Hostile,
             random: 1,
@@ -72,7 +85,11 @@ impl Model {
 
     /// Threads spin before they sleep, and every random draw is `random`.
     pub(crate) fn spinning(self, random: u64) -> Self {
-        Self { spins: true, random, ..self }
+        Self { spins: true, advising: Advising::AsShipped(2), random, ..self }
+    }
+
+    pub(crate) fn advising(self, advising: Advising) -> Self {
+        Self { spins: true, advising, ..self }
     }
 
     /// Makes unlock's fence real and the head's alarm useless, because an alarm

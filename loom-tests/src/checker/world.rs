@@ -11,8 +11,8 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::Model;
 use super::engine::{Engine, Handle, Word};
+use super::{Advising, Model};
 
 /// Models keep their own deadlines within this. Later ones are a head's alarm.
 pub(crate) const TIMEOUT: Duration = Duration::from_millis(2);
@@ -76,6 +76,7 @@ pub(super) fn execute<S: 'static>(
     const WORDS: usize = 32;
     const COINS_PER_KIND: usize = 16;
     const COINS_TO_FREEZE: usize = 64;
+    const COINS_TO_ADVISE: usize = 48;
     let is_loom = engine == Engine::Loom;
     let thread = |_| Thread { handle: None, status: Status::Running, lost_races: 0 };
     let words = (0..if is_loom { WORDS } else { 0 }).map(|_| Default::default()).collect();
@@ -96,7 +97,8 @@ pub(super) fn execute<S: 'static>(
     // Leaked if the execution fails, like the world.
     let state: &'static S = Box::leak(Box::new(setup()));
     let coins = usize::from(model.faults > 0) * COINS_PER_KIND
-        + usize::from(model.freezes.is_some()) * COINS_TO_FREEZE;
+        + usize::from(model.freezes.is_some()) * COINS_TO_FREEZE
+        + usize::from(matches!(model.advising, Advising::Anything(_))) * COINS_TO_ADVISE;
     let coins: Vec<loom::sync::atomic::AtomicBool> =
         (0..if is_loom { coins } else { 0 }).map(|_| Default::default()).collect();
     with(|world| (world.faults_left, world.may_freeze) = (model.faults, true));

@@ -184,9 +184,9 @@ fn a_rival_that_never_queues_cannot_starve_a_closure() {
                 return is_served.apply(|is_served| *is_served = true);
             }
             is_served.apply(|_| settle());
-            // Sections of 150 µs: the mutex's turn of 500 µs is seen to be over by the fifth.
+            // Sections of 1.2 ms: the mutex's longest turn of 4 ms is seen to be over by the fifth.
             let section = |is_served: &mut bool| {
-                crate::sys::pause(150_000);
+                crate::sys::pause(1_200_000);
                 *is_served
             };
             let overtakes = (0..8).take_while(|_| !is_served.apply(section)).count();

@@ -191,7 +191,7 @@ fn a_head_begins_as_soon_as_the_last_one_leaves_and_in_order() {
                 attempts += 1;
                 match (attempts, thread) {
                     (1, _) => settle(),
-                    (_, 0) => settle_last(),
+                    (_, 0 | 1) => settle_last(),
                     _ => {}
                 }
                 assert!(attempts == 1 || unobserved(|| arbiter.has_tenure()), "it is not head");

@@ -7,7 +7,6 @@ use crate::checker::Model;
 use crate::checker::world::{
     TIMEOUT, expire_timeouts, reach, reach_if, settle, settle_last, sleep_for, unobserved,
 };
-use crate::mutex::line_of;
 use crate::tuned::{Condvar, Mutex, MutexGuard};
 
 #[derive(Default)]
@@ -192,32 +191,6 @@ fn a_fair_unlock_puts_a_notified_waiter_behind_the_head() {
                     let _guard = monitor.mutex.lock();
                     assert!(monitor.woken.borrow().is_empty(), "the head was overtaken");
                 }
-            }
-        },
-        Monitor::verify,
-    );
-}
-
-#[test]
-fn a_saturated_lock_moves_notified_waiters_to_its_line() {
-    Model::threads(4).preemptions(1).without_alarms().must_reach(&["in line"]).check(
-        Monitor::default,
-        |monitor, thread| {
-            settle();
-            // SAFETY: this only sets a hint and counts tickets.
-            let lock = &unsafe { monitor.mutex.raw() }.0;
-            match thread {
-                0 | 1 => monitor.wait(thread, false),
-                2 => {
-                    let guard = monitor.mutex.lock();
-                    guard.add();
-                    monitor.notified.set(monitor.condvar.notify_all());
-                    settle_last();
-                    lock.mark_saturated();
-                    drop(guard);
-                    reach_if(line_of(lock).tickets().count() == 3, "in line");
-                }
-                _ => monitor.mutex.lock().add(),
             }
         },
         Monitor::verify,

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use super::{Count, Tiny, final_count};
-use crate::checker::Model;
 use crate::checker::world::{TIMEOUT, reach};
+use crate::checker::{Advising, Model};
 use crate::tuned::{Adaptive, Condvar, Fifo, Mutex, MutexGuard, Policy};
 
 fn every_mutex_operation<P: Policy + 'static>(model: Model) {
@@ -51,7 +51,13 @@ fn a_crowd_mixes_operations_in_fifo_order() {
 
 #[test]
 fn a_crowd_mixes_operations_as_shipped() {
-    every_mutex_operation::<Adaptive>(Model::threads(12).spinning(1));
+    every_mutex_operation::<Adaptive>(Model::threads(12).advising(Advising::AsShipped(u32::MAX)));
+}
+
+#[test]
+fn a_crowd_mixes_operations_whatever_the_advice() {
+    let model = Model::threads(8).advising(Advising::Anything(u32::MAX));
+    every_mutex_operation::<Adaptive>(model.without_alarms());
 }
 
 #[test]

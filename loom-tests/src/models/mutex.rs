@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell, UnsafeCell};
 use std::mem::ManuallyDrop;
 
 use super::{Count, Tiny, final_count, has_tickets, held};
-use crate::checker::Model;
 use crate::checker::world::{TIMEOUT, expire_timeouts, reach, reach_if, settle};
+use crate::checker::{Advising, Model};
 use crate::sys;
 use crate::tuned::{Adaptive, Barging, Fifo, Mutex, MutexGuard, Policy};
 
@@ -56,6 +56,12 @@ fn spinning_threads_exclude_each_other() {
         let model = Model::threads(2).preemptions(2).spinning(random).must_reach(&["sleep"]);
         count::<Adaptive>(model.without_alarms(), &[1, 1]);
     }
+}
+
+#[test]
+fn no_advice_loses_a_wake_up_or_breaks_exclusion() {
+    let model = Model::threads(2).preemptions(1).advising(Advising::Anything(2));
+    count::<Tiny>(model.without_alarms().must_reach(&["sleep", "yield"]), &[1, 1]);
 }
 
 /// Each thread adds one to a count inside the mutex, and the last frees it at once.

@@ -8,10 +8,10 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use super::{Count, Tiny, has_tickets, held};
-use crate::checker::Model;
 use crate::checker::world::{
     TIMEOUT, advance_clock, expire_timeouts, lost_races, reach, reach_if, settle, unobserved,
 };
+use crate::checker::{Advising, Model};
 use crate::mutex::Lock;
 use crate::tuned::{Fifo, Mutex, Policy};
 
@@ -48,7 +48,11 @@ pub(super) fn overtaking<P: Policy + 'static>(model: Model, bound: u32, timed: b
 fn the_head_is_overtaken_at_most_overtakes_plus_one_times() {
     overtaking::<Tiny<1>>(Model::threads(2).preemptions(5), 2, false);
     overtaking::<Tiny<2>>(Model::threads(2).preemptions(3).faults(1), 3, false);
-    overtaking::<Tiny<1>>(Model::threads(2).preemptions(2).spinning(1), 2, false);
+    overtaking::<Tiny<1>>(
+        Model::threads(2).preemptions(2).advising(Advising::AsShipped(1)),
+        2,
+        false,
+    );
 }
 
 #[test]
@@ -134,7 +138,6 @@ fn against_a_racer<const OVERTAKES: u16>(
         // Time passes in each section, so a head that is watching soon decides.
         advance_clock(Duration::from_micros(200));
         drop(held);
-        reach_if(unobserved(|| lock.is_saturated()), "saturated");
         reach_if(unobserved(|| lock.is_reserved()), "raced for a reserved lock");
         match relock(lock).then(guard).filter(|served| served.get() == 0) {
             Some(again) => held = again,
@@ -145,57 +148,42 @@ fn against_a_racer<const OVERTAKES: u16>(
 
 /// All of `lock` that comes before a ticket.
 fn race<P: Policy>(lock: &Lock<P>) -> bool {
-    lock.try_lock() || lock.race()
+    lock.try_lock() || lock.race(None)
 }
+
+/// The indices of the kinds of advice.
+const TRY: usize = 1;
+const KINDS: usize = 5;
 
 #[test]
 fn a_racer_cannot_take_a_reservation() {
-    // With 0 a racer queues when it meets a reservation, and with 1 it yields first.
-    for random in [0, 1] {
-        let model = Model::threads(2).preemptions(1).spinning(random);
-        model.must_reach(&["the bound", "raced for a reserved lock"]).check(
+    let model = Model::threads(2).preemptions(1).advising(Advising::Anything(1));
+    model.must_reach(&["the bound", "raced for a reserved lock"]).check(
+        held,
+        |mutex, thread| against_a_racer::<1>(mutex, thread, race),
+        |_| (),
+    );
+}
+
+#[test]
+fn the_bound_holds_against_a_rival_that_races_and_queues_whatever_the_advice() {
+    let lock = |lock: &Lock<_>| lock.try_lock() || lock.lock_contended(None);
+    let stubborn = (0..KINDS).map(Advising::Always);
+    for advising in stubborn.chain([Advising::AsShipped(u32::MAX), Advising::Anything(u32::MAX)]) {
+        let model = Model::threads(2).advising(advising);
+        model.must_reach(&["the bound", "raced for a reserved lock"]).sample(
             held,
-            |mutex, thread| against_a_racer::<1>(mutex, thread, race),
+            move |mutex, thread| against_a_racer::<2>(mutex, thread, lock),
             |_| (),
         );
     }
-}
-
-#[test]
-fn the_bound_holds_on_a_saturated_lock() {
-    // A head needs more preemptions to set the hint than loom can explore, so here the
-    // rival sets it. In the sampled model below, the head does.
-    let relock = |lock: &Lock<_>| {
-        let is_held = race(lock);
-        lock.mark_saturated();
-        is_held
-    };
-    let model = Model::threads(2).preemptions(1).spinning(1);
-    model.must_reach(&["the bound", "saturated"]).check(
-        held,
-        move |mutex, thread| against_a_racer::<2>(mutex, thread, relock),
-        |_| (),
-    );
-}
-
-#[test]
-fn the_bound_holds_against_a_rival_that_spins_and_queues() {
-    let paths = &["the bound", "saturated", "raced for a reserved lock"];
-    let lock = |lock: &Lock<_>| {
-        lock.lock();
-        true
-    };
-    Model::threads(2).spinning(1).must_reach(paths).sample(
-        held,
-        move |mutex, thread| against_a_racer::<4>(mutex, thread, lock),
-        |_| (),
-    );
 }
 
 struct TimeOnly;
 
 impl Policy for TimeOnly {
     const OVERTAKES: Option<u16> = None;
+    const TURN: Option<Duration> = Some(Duration::from_micros(500));
 }
 
 /// If the victim draws a ticket during the rival's first section, the rival relocks
@@ -229,7 +217,7 @@ fn timed_turn(model: Model, section: fn(u32), bound: u32) {
 
 #[test]
 fn the_holder_ends_a_turn_in_time_although_the_head_never_runs() {
-    // The clock is read at unlocks 1, 2, 3 and 5: at 150, 300, 450 and 750 µs.
+    // The advice is for an endless turn. The clock is read at unlocks 1, 2, 3 and 5: at 150, 300, 450 and 750 µs.
     timed_turn(Model::threads(2).preemptions(2), |_| advance_clock(Duration::from_micros(150)), 4);
     timed_turn(Model::threads(2).preemptions(3), |_| advance_clock(Duration::from_micros(500)), 0);
 }
@@ -271,12 +259,12 @@ fn a_head_that_times_out_does_not_renew_the_turn() {
 #[test]
 fn a_thread_stops_racing_after_retries_losses() {
     const BOUND: u32 = <Tiny>::RETRIES;
-    Model::threads(2).spinning(1).must_reach(&["the bound"]).check(
+    Model::threads(2).advising(Advising::Always(TRY)).must_reach(&["the bound"]).check(
         || (Mutex::<Count, Tiny>::default(), Cell::new(false)),
         |(mutex, is_done), thread| {
             if thread == VICTIM {
                 // SAFETY: if it wins, the lock stays held and the rival only tries it.
-                unsafe { mutex.raw() }.0.race();
+                unsafe { mutex.raw() }.0.race(None);
                 assert!(lost_races(VICTIM) <= BOUND, "starved: it went on racing");
                 reach_if(lost_races(VICTIM) == BOUND, "the bound");
                 return is_done.set(true);

@@ -52,11 +52,11 @@ fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
 
 #[test]
 fn lines_that_share_a_latch_stay_apart() {
-    // Threads 0 and 2 share a key, and thread 1 has another.
+    // Threads 0 and 2 share a key. Thread 1 has another, on the same branch of the tree.
     Model::threads(3).preemptions(2).must_reach(&["queued behind another"]).check(
         || Queues::<usize>::new(()),
         |queues, thread| {
-            let (key, ticket) = (thread % 2, Ticket::new(thread));
+            let (key, ticket) = (thread % 2 * 5, Ticket::new(thread));
             // SAFETY: it is removed below.
             if !unsafe { queues.open(key).push((&ticket).into()) } {
                 reach("queued behind another");
@@ -70,7 +70,7 @@ fn lines_that_share_a_latch_stay_apart() {
                 line.wake(next);
             }
         },
-        |queues| assert!((0..2).all(|key| queues.open(key).head().is_none())),
+        |queues| assert!([0, 5].into_iter().all(|key| queues.open(key).head().is_none())),
     );
 }
 

@@ -10,7 +10,7 @@ pub(crate) use cell::UnsafeCell;
 pub(crate) use statics::{Local, address_table, local as thread_local};
 pub(crate) use world::{current as current_thread, global as value_of};
 
-use crate::checker::{Scheduler, world};
+use crate::checker::{Advising, Scheduler, world};
 
 /// So few that the second of two notified waiters is listed.
 pub(crate) const CONCURRENT_WAKES: usize = 1;
@@ -59,6 +59,17 @@ pub(crate) fn yield_if_cheap() -> bool {
 /// The worst jitter: every draw of every thread is the same.
 pub(crate) fn random() -> u64 {
     world::with(|world| world.model.random)
+}
+
+pub(crate) fn overrule<T: Copy>(advice: T, kinds: &[T], look: u32) -> T {
+    match world::with(|world| world.model.advising) {
+        Advising::AsShipped(looks) if look < looks => advice,
+        Advising::Anything(looks) if look < looks => {
+            kinds[1..].iter().copied().find(|_| world::toss()).unwrap_or(kinds[0])
+        }
+        Advising::Always(kind) => kinds[kind % kinds.len()],
+        _ => kinds[0],
+    }
 }
 
 pub(crate) fn has_other_cpus() -> bool {

@@ -98,6 +98,10 @@ pub(crate) fn has_other_cpus() -> bool {
     machine::with(|machine| machine.cores() > 1)
 }
 
+pub(crate) fn overrule<T>(advice: T, _: &[T], _: u32) -> T {
+    advice
+}
+
 pub(crate) fn light_fence() {}
 
 pub(crate) fn prefetch_for_write<T>(value: &T) {
