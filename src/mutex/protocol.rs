@@ -234,7 +234,7 @@ impl<P: Policy> Lock<P> {
         let held = held || self.try_lock_as_head(); // Invariant 3.
         let is_timed = held && !Self::IS_FIFO;
         match line.head() {
-            None if is_timed => {
+            None if is_timed && sys::has_other_cpus() => {
                 self.overtakes.store(0, Relaxed);
                 self.set_flags(TIMED);
             }

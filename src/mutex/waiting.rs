@@ -54,7 +54,7 @@ impl<P: Policy> Lock<P> {
     pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
         let (mut racer, mut advice) = Racer::begin(FirstSight {
             since_end_of_turn: hints::take_time_since_end_of_turn(),
-            overtakes: self.head_overtakes(),
+            overtakes: if sys::has_other_cpus() { self.head_overtakes() } else { 0 },
             is_fifo: Self::IS_FIFO,
             random: sys::random(),
         });
@@ -106,13 +106,20 @@ impl<P: Policy> Lock<P> {
 
     /// Returns `true` holding the lock, or `false` once `deadline` is past.
     pub(super) fn wait_as_head(&self, ticket: &Ticket<Waiter>, deadline: Option<Instant>) -> bool {
-        let (turn_ends, cold_section) = {
+        // With one CPU there is nothing to watch, though in strict order a yield may pay.
+        let watches = sys::has_other_cpus() || Self::IS_FIFO;
+        let (mut turn_ends, mut cold_section) = (None, 0);
+        if P::TURN.is_some() || sys::has_other_cpus() {
             let mut line = line_of(self);
-            (self.end_of_turn(&mut line), self.with_costs(&mut line, |costs| costs.cold_section))
-        };
+            turn_ends = self.end_of_turn(&mut line);
+            cold_section = self.with_costs(&mut line, |costs| costs.cold_section);
+        }
         let mut alarm = Alarm::new();
         loop {
-            if self.watch(ticket, cold_section, turn_ends, deadline) || self.try_lock_as_head() {
+            self.ask_if_due(&mut turn_ends, sys::now());
+            if (watches && self.watch(ticket, cold_section, &mut turn_ends, deadline))
+                || self.try_lock_as_head()
+            {
                 return true;
             }
             if has_passed(deadline) {
@@ -127,20 +134,25 @@ impl<P: Policy> Lock<P> {
         }
     }
 
+    /// Upholds limit 3.
+    fn ask_if_due(&self, turn_ends: &mut Option<Instant>, now: Instant) {
+        if turn_ends.take_if(|end| now >= *end).is_some() {
+            self.flags.fetch_or(DUE, Relaxed);
+        }
+    }
+
     /// Stays awake as head for as long as it is advised to. Returns whether it got the lock.
     fn watch(
         &self,
         ticket: &Ticket<Waiter>,
         cold_section: u64,
-        mut turn_ends: Option<Instant>,
+        turn_ends: &mut Option<Instant>,
         deadline: Option<Instant>,
     ) -> bool {
         let (start, mut count) = (sys::now(), self.overtakes.load(Relaxed));
         let (mut now, mut last_unlock, mut unlocks, mut transfer) = (start, start, 0, 0);
         for look in 0..MOST_LOOKS {
-            if turn_ends.take_if(|end| now >= *end).is_some() {
-                self.flags.fetch_or(DUE, Relaxed);
-            }
+            self.ask_if_due(turn_ends, now);
             let state = self.state.load(Relaxed);
             if state == RESERVED || deadline.is_some_and(|at| now >= at) {
                 break;
