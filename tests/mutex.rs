@@ -77,10 +77,11 @@ fn a_holder_that_relocks_overtakes_no_more_than_the_bound() {
         const OVERTAKES: Option<u16> = Some(3);
         const TURN: Option<Duration> = None;
     }
+    let longest_turn = Adaptive::TURN.unwrap();
     for _ in 0..20 {
         // A hold of a whole turn leaves no time for an overtake.
-        assert_eq!(overtakes::<Adaptive>(Duration::from_micros(500)), 0);
-        assert!(overtakes::<Adaptive>(Duration::from_micros(100)) <= 8);
+        assert_eq!(overtakes::<Adaptive>(longest_turn), 0);
+        assert!(overtakes::<Adaptive>(longest_turn / 5) <= 8);
         assert!(overtakes::<Adaptive>(Duration::ZERO) <= 32_768);
         assert!(overtakes::<CountOnly>(Duration::from_micros(500)) <= 3);
         assert!(overtakes::<CountOnly>(Duration::ZERO) <= 3);

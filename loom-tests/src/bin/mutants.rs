@@ -66,7 +66,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("mutex/protocol.rs", r"self.queue_notified\(&mut line\);", ""),
     ("mutex/protocol.rs", r"self.let_notified_go\(&mut line\);", ""),
     // Wake-ups, and abandoned tickets.
-    ("mutex/protocol.rs", r"QUEUED \| ASLEEP \|", "QUEUED |"),
+    ("mutex/protocol.rs", r"QUEUED \| ASLEEP", "QUEUED"),
     ("mutex/protocol.rs", r"self\.release_and_wake\(\)", "self.state.store(FREE, Release)"),
     ("mutex/protocol.rs", r"Some\(deadline.map_or\(until, .*until\)\)\)", "deadline"),
     ("mutex/protocol.rs", r"self.state.store\(UNLOCKING, Relaxed\);", ""),
