@@ -109,7 +109,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("cas/arbiter.rs", r"self.arbiter.line.serve_next\(tenure\);", ""),
     ("cas/line.rs", r"lasted >= serving.lease\(\).length\(\)", "false"),
     ("cas/line.rs", r"serving.lease\(\).length\(\)", "Lease::LEAST.length()"),
-    ("cas/line.rs", r"\(1\.\.place", "(2..place"),
+    ("cas/line.rs", r"\(1\.\.place", "(ONE_TICKET as i32 + 1..place"),
     ("ordered/protocol.rs", r"stance.wounds && !owner", "false && !owner"),
     ("ordered/protocol.rs", r"_ => stance.wounds", "_ => true"),
     ("ordered/protocol.rs", r"\|other\| birth < other.birth\(\)", "|_| false"),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::{Count, Tiny, has_tickets, held};
 use crate::checker::world::{
-    TIMEOUT, advance_clock, expire_timeouts, lost_races, reach, reach_if, settle, unobserved,
+    TIMEOUT, advance_clock, lost_races, reach, reach_if, settle, sleep_for, unobserved,
 };
 use crate::checker::{Advising, Model};
 use crate::mutex::Lock;
@@ -241,11 +241,11 @@ fn a_head_that_times_out_does_not_renew_the_turn() {
         |mutex, thread| {
             settle();
             match thread {
-                0 => assert!(mutex.try_lock_for(TIMEOUT).is_none()),
+                0 => assert!(mutex.try_lock_for(Duration::from_micros(300)).is_none()),
                 1 => mutex.lock().add(),
                 _ => {
-                    expire_timeouts();
-                    settle();
+                    // The first head leaves within its turn, which ends while the second sleeps.
+                    sleep_for(Duration::from_micros(550));
                     // SAFETY: the setup forgot a guard.
                     unsafe { mutex.force_unlock(Default::default()) };
                     assert_eq!(mutex.lock().get(), 1, "the turn was over");
