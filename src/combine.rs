@@ -16,7 +16,7 @@ use crate::ticket::{self, Latched, Line, Spin, Ticket};
 
 /// The most closures that one thread runs at a time: its own, and those of as
 /// many callers as can usefully be woken together.
-const BATCH: usize = sys::CONCURRENT_WAKES + 1;
+const BATCH: usize = ticket::CONCURRENT_WAKES + 1;
 
 /// Data that threads change by handing over closures, which whichever thread owns
 /// the data runs in a batch.

@@ -16,7 +16,7 @@ use std::time::Instant;
 use crate::mutex::{Guard, Line, Lock, Policy, RawMutex, Waiter, line_of};
 use crate::sys;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
-use crate::ticket::{Spin, Ticket, has_passed};
+use crate::ticket::{self, Spin, Ticket, has_passed};
 
 /// How long the first waiter spins. A reply from a running thread usually takes
 /// less, and then neither side makes a system call.
@@ -33,7 +33,7 @@ const LATER_WAITER_YIELDS: u32 = 2;
 fn count_overdue(line: &Line) -> usize {
     let now = sys::now();
     let is_overdue = |ticket: &&Ticket<Waiter>| ticket.data.deadline.is_some_and(|at| at <= now);
-    line.tickets().take(sys::YIELDS_PER_SLEEP as usize).take_while(is_overdue).count()
+    line.tickets().take(ticket::YIELDS_PER_SLEEP as usize).take_while(is_overdue).count()
 }
 
 /// A one-byte condition variable for mutexes with the policy `P`, for use with
@@ -67,7 +67,7 @@ impl<P: Policy> RawCondvar<P> {
             sys::yield_now();
         }
         let spin = if is_first {
-            Spin::up_to(SPIN_NANOS).then_yield(sys::YIELDS_PER_SLEEP)
+            Spin::up_to(SPIN_NANOS).then_yield(ticket::YIELDS_PER_SLEEP)
         } else {
             Spin::NONE.then_yield(LATER_WAITER_YIELDS)
         };

@@ -7,19 +7,15 @@ use crate::jitter::nanos;
 use crate::sys;
 
 sys::thread_local! {
-    static HANDED_OVER_AT: Cell<Option<Instant>> = const { Cell::new(None) };
+    static CONTENDED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-/// Notes that this thread has just ended a turn.
-pub(super) fn note_end_of_turn() {
-    HANDED_OVER_AT.set(Some(sys::now()));
-}
-
-/// How many nanoseconds ago that was. Only the first call after it learns this.
-pub(super) fn take_time_since_end_of_turn() -> Option<u64> {
-    let at = HANDED_OVER_AT.get()?;
-    HANDED_OVER_AT.set(None);
-    Some(nanos(sys::now() - at))
+/// Notes that this thread has found a lock held or has ended a turn. Returns how many
+/// nanoseconds ago it last did.
+pub(crate) fn note_contention() -> u64 {
+    let (last, now) = (CONTENDED_AT.get(), sys::now());
+    CONTENDED_AT.set(Some(now));
+    last.map_or(u64::MAX, |last| nanos(now - last))
 }
 
 /// Running averages in nanoseconds, for the lock that last used an entry of the table.

@@ -31,8 +31,8 @@ use core::ptr::{self, NonNull};
 use super::policy::Policy;
 use super::protocol::{Alarm, LIST_ASLEEP, Lock, NOTIFIED, is_unheld};
 use super::waiter::{Line, Waiter, line_of};
-use crate::sys::CONCURRENT_WAKES;
 use crate::sys::atomic::Ordering::Relaxed;
+use crate::ticket::CONCURRENT_WAKES;
 use crate::ticket::Ticket;
 
 pub(super) const LET_GO: u8 = 0;

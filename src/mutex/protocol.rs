@@ -68,8 +68,11 @@ const TIMED: u8 = 8;
 pub(super) const NOTIFIED: u8 = 16;
 /// The next unlock must wake the first of that list.
 pub(super) const LIST_ASLEEP: u8 = 32;
-/// The flags that are about the list, and not the line.
-const LIST: u8 = NOTIFIED | LIST_ASLEEP;
+/// The last head to judge found the lock *full*: it had no time for one more thread.
+/// Only [`tactics`] go by this, so either value is safe.
+pub(super) const FULL: u8 = 64;
+/// The flags that last while the line is empty, and that a plain unlock need not count for.
+const LASTING: u8 = NOTIFIED | LIST_ASLEEP | FULL;
 
 /// Several times as long as a store waits behind a full buffer of stores that all
 /// miss the cache (invariant 7). An interrupt empties the buffer.
@@ -136,11 +139,6 @@ impl<P: Policy> Lock<P> {
         self.flags.load(SeqCst) & QUEUED != 0
     }
 
-    /// How often the head has been overtaken lately, or zero if there is none.
-    pub(super) fn head_overtakes(&self) -> u16 {
-        if self.flags.load(Relaxed) & QUEUED != 0 { self.overtakes.load(Relaxed) } else { 0 }
-    }
-
     /// Whether a fair unlock would have anyone to hand the lock to.
     #[inline]
     pub(super) fn is_awaited(&self) -> bool {
@@ -201,7 +199,7 @@ impl<P: Policy> Lock<P> {
 
     /// Replaces the flags that are about the line. Needs the latch.
     pub(super) fn set_flags(&self, flags: u8) {
-        self.flags.store(flags | (self.flags.load(Relaxed) & LIST), SeqCst);
+        self.flags.store(flags | (self.flags.load(Relaxed) & LASTING), SeqCst);
     }
 
     /// Follows a flag that asks the next unlock for a wake-up. Returns the state once
@@ -272,7 +270,7 @@ impl<P: Policy> Lock<P> {
         // If a rival has taken the cache line, the load alone would fetch it to
         // read, and the store would have to fetch it again.
         sys::prefetch_for_write(self);
-        let uncounted = if Self::IS_FIFO { 0 } else { LIST };
+        let uncounted = if Self::IS_FIFO { 0 } else { LASTING };
         if self.flags.load(SeqCst) & !uncounted == 0 {
             self.release()
         } else {
@@ -337,18 +335,16 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     fn unlock_by_the_clock(&self, count: u16) {
-        if self.is_turn_over(count) { self.end_turn() } else { self.overtake(count) }
-    }
-
-    fn is_turn_over(&self, count: u16) -> bool {
         let (now, mut line) = (sys::now(), line_of(self));
         if count == 0 {
             self.with_costs(&mut line, |costs| costs.end_cold_section(now));
         }
         if line.head().is_none() {
-            self.set_flags(0);
+            self.set_flags(0); // The timing that `TIMED` asked for is done.
         }
-        self.end_of_turn(&mut line).is_some_and(|end| now >= end)
+        let is_turn_over = self.end_of_turn(&mut line).is_some_and(|end| now >= end);
+        drop(line);
+        if is_turn_over { self.end_turn() } else { self.overtake(count) }
     }
 
     #[cold]
@@ -356,7 +352,7 @@ impl<P: Policy> Lock<P> {
     fn end_turn(&self) {
         self.hand_over();
         if !Self::IS_FIFO {
-            hints::note_end_of_turn();
+            hints::note_contention();
         }
     }
 

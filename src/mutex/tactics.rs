@@ -5,14 +5,16 @@
 //!
 //! Two kinds of load want opposite things. If threads spend their time outside the lock,
 //! every CPU should run one, and the line should be empty. If one thread alone gets more
-//! done than several that pass the data around, the others should sleep. Three rules move
-//! threads between the two states:
+//! done than several that pass the data around, the lock is *full*, and the others should
+//! sleep. A thread is *heavy* if it has lately met contention, and otherwise *light*. Four
+//! rules move threads between the two states:
 //!
-//! 1. A *racer*, which has no ticket, spins and then yields, and queues only if that
-//!    fails. But now and then one queues at once, to find out whether it is needed.
-//! 2. The head takes a free lock only if the lock has time for one more thread.
-//!    Otherwise it waits out the turn.
-//! 3. A thread that ends a turn and comes straight back queues at once.
+//! 1. The head judges whether the lock is full. If so, it waits out the turn.
+//! 2. While the lock is full, heavy threads queue at once. While it has no line, now and
+//!    then one of them queues to judge it.
+//! 3. Any other thread is a *racer*, which spins, then yields, and then queues.
+//! 4. A light racer yields only to a full lock. Otherwise the other threads are running, so
+//!    a yield would cost it their time slices, whereas a sleeper is woken at once.
 //!
 //! All times are in nanoseconds.
 
@@ -22,6 +24,7 @@ use crate::jitter;
 /// holder, who needs it to unlock.
 const SHORTEST_GAP: u64 = 60;
 /// A look takes the line from the holder too, so each gap is this share of the wait so far.
+/// A line is a sign of many racers, and then each gap is as long as the whole wait so far.
 const GAP_SHARE: u64 = 4;
 /// Looks that are this far apart cost the holder a few percent at most.
 const LONGEST_GAP: u64 = 8_000;
@@ -29,7 +32,8 @@ const LONGEST_GAP: u64 = 8_000;
 const QUIET_GAP: u64 = 1_000;
 /// A hold that lasts longer may mean that the holder is waiting for this very CPU.
 const SPIN: u64 = 3_000;
-/// The same, for a racer that [yields early](RacerSight::yields_early).
+/// The same, among timeouts or in strict order. There a holder that runs out of its time
+/// slice would set off a collapse, and threads that yield early seldom use one up.
 const SHORT_SPIN: u64 = 300;
 /// A racer queues after this many yields.
 const YIELDS: u32 = 16;
@@ -38,10 +42,8 @@ const WAKE_UP: u64 = 20_000;
 /// One contended call in this many queues at once: too few to cost a lock with time to
 /// spare anything, yet a fraction of a millisecond apart on a hot one.
 const CALLS_PER_PROBE: u64 = 1_024;
-/// A head that has been overtaken this often is staying out, and so should others...
-const MANY_OVERTAKES: u16 = 64;
-/// ...so then one call in this many queues. A caller that seldom comes is mostly spared.
-const CALLS_PER_PROBE_IF_OVERTAKEN: u64 = 32;
+/// A thread is heavy if it last met contention this recently.
+const HEAVY: u64 = 200_000;
 /// A turn lasts this many times as long as the lock stands idle at a hand-over...
 const TURN_PER_HAND_OVER: u64 = 10;
 /// ...and long enough to pay for the system call that wakes the next head.
@@ -65,17 +67,21 @@ impl Advice {
 }
 
 /// What a racer remembers.
+#[derive(Default)]
 pub(super) struct Racer {
     waited: u64,
+    spin: u64,
+    gap_share: u64,
     yields_left: u32,
 }
 
 #[derive(Default)]
 pub(super) struct FirstSight {
-    /// How long ago this thread ended a turn, if it has not had to wait since.
-    pub(super) since_end_of_turn: Option<u64>,
-    /// How often the head, if there is one, has been overtaken.
-    pub(super) overtakes: u16,
+    /// How long ago this thread last met contention.
+    pub(super) since_contention: u64,
+    pub(super) is_full: bool,
+    pub(super) has_line: bool,
+    pub(super) is_timed: bool,
     pub(super) is_fifo: bool,
     pub(super) random: u64,
 }
@@ -84,45 +90,46 @@ pub(super) struct RacerSight {
     pub(super) is_free: bool,
     /// It has just tried a lock that looked free, and failed.
     pub(super) has_lost: bool,
-    /// Whether a holder that runs out of its time slice would set off a collapse, as it
-    /// does among timeouts or in strict order. Threads that yield seldom use one up.
-    pub(super) yields_early: bool,
     pub(super) random: u64,
 }
 
 impl Racer {
     /// A racer whose first try has failed, and its first advice.
     pub(super) fn begin(sight: FirstSight) -> (Self, Advice) {
-        let is_overtaken = sight.overtakes >= MANY_OVERTAKES;
-        let calls = if is_overtaken { CALLS_PER_PROBE_IF_OVERTAKEN } else { CALLS_PER_PROBE };
-        let (yields_left, advice) = if sight.since_end_of_turn.is_some_and(|since| since < WAKE_UP)
-        {
-            (0, Advice::Rest)
-        } else if !sight.is_fifo && sight.random.is_multiple_of(calls) {
-            // It gives way first, or a racer that has yielded would wait for whole time slices.
-            (0, Advice::GiveWay)
-        } else {
-            (YIELDS, Advice::Pause(SHORTEST_GAP))
+        let is_heavy = sight.since_contention < HEAVY;
+        let probes =
+            !sight.has_line && !sight.is_fifo && sight.random.is_multiple_of(CALLS_PER_PROBE);
+        if is_heavy && (sight.is_full || probes) {
+            return (Self::default(), Advice::Rest);
+        }
+        let yields_early = sight.is_timed || sight.is_fifo;
+        let racer = Self {
+            waited: 0,
+            spin: if yields_early { SHORT_SPIN } else { SPIN },
+            gap_share: if sight.has_line { 1 } else { GAP_SHARE },
+            yields_left: if is_heavy || sight.is_full || yields_early { YIELDS } else { 0 },
         };
-        (Self { waited: 0, yields_left }, advice)
+        // Reading the clock has taken up part of the first gap.
+        (racer, Advice::Pause(SHORTEST_GAP / 2))
     }
 
     pub(super) fn advise(&mut self, sight: RacerSight) -> Advice {
-        if self.yields_left == 0 {
-            return Advice::Rest;
-        } else if sight.is_free {
+        if sight.is_free {
             return Advice::Try;
         } else if sight.has_lost {
             self.waited = self.waited.saturating_mul(2).saturating_add(QUIET_GAP);
         }
-        let ceiling = (self.waited / GAP_SHARE).clamp(SHORTEST_GAP, LONGEST_GAP);
+        let ceiling = (self.waited / self.gap_share.max(1)).clamp(SHORTEST_GAP, LONGEST_GAP);
         let gap = jitter::upper_half(ceiling, sight.random);
         self.waited = self.waited.saturating_add(gap);
-        if self.waited < if sight.yields_early { SHORT_SPIN } else { SPIN } {
-            return Advice::Pause(gap);
+        if self.waited < self.spin {
+            Advice::Pause(gap)
+        } else if let Some(left) = self.yields_left.checked_sub(1) {
+            self.yields_left = left;
+            Advice::Yield(gap)
+        } else {
+            Advice::Rest
         }
-        self.yields_left -= 1;
-        Advice::Yield(gap)
     }
 }
 
@@ -140,10 +147,23 @@ pub(super) struct HeadSight {
     pub(super) is_fifo: bool,
 }
 
-pub(super) fn advise_head(sight: HeadSight) -> Advice {
-    // With one more thread, most sections would be cold ones, and each would move the lock.
-    let period_with_more = sight.cold_section.max(sight.transfer);
-    let has_time_for_more = sight.watched > sight.unlocks.saturating_mul(period_with_more);
+impl HeadSight {
+    /// For how long the lock would be busy with `sections`, if one more thread used it.
+    /// Most would be cold ones, and each would move the lock's cache line.
+    fn time_with_more(&self, sections: u64) -> u64 {
+        sections.saturating_mul(self.cold_section.max(self.transfer))
+    }
+}
+
+/// The head's judgement, once it has seen something to go by.
+pub(super) fn is_full(sight: &HeadSight) -> Option<bool> {
+    let can_judge = !sight.is_fifo && sight.watched > 0 && (sight.unlocks > 0 || sight.is_free);
+    // The first of those sections began before it was watching.
+    can_judge.then(|| sight.watched <= sight.time_with_more(sight.unlocks.saturating_sub(1)))
+}
+
+pub(super) fn advise_head(sight: &HeadSight) -> Advice {
+    let has_time_for_more = sight.watched > sight.time_with_more(sight.unlocks);
     if sight.is_free && (has_time_for_more || sight.quiet > 0 || sight.is_fifo) {
         Advice::Try
     } else if sight.quiet > WAKE_UP {
@@ -163,40 +183,61 @@ pub(super) fn turn(hand_over: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::vec::Vec;
+
     use super::*;
 
-    fn advice_for_a_held_lock(yields_early: bool) -> impl Iterator<Item = Advice> {
-        let (mut racer, _) = Racer::begin(FirstSight { random: 1, ..Default::default() });
-        let sight = move || RacerSight { is_free: false, has_lost: false, yields_early, random: 0 };
-        core::iter::repeat_with(move || racer.advise(sight())).take_while(|&it| it != Advice::Rest)
+    /// How often a thread pauses and yields before it queues for a lock that stays held.
+    fn steps(sight: FirstSight) -> (usize, usize) {
+        let (mut racer, first) = Racer::begin(FirstSight { random: 1, ..sight });
+        let held = || RacerSight { is_free: false, has_lost: false, random: 0 };
+        let advice = core::iter::successors(Some(first), |_| Some(racer.advise(held())));
+        let (pauses, yields): (Vec<_>, Vec<_>) = advice
+            .take_while(|&advice| advice != Advice::Rest)
+            .partition(|advice| matches!(advice, Advice::Pause(_)));
+        (pauses.len(), yields.len())
     }
 
     #[test]
-    fn a_racer_spins_then_yields_then_queues() {
-        let is_pause = |advice: &Advice| matches!(advice, Advice::Pause(_));
-        let pauses =
-            [true, false].map(|early| advice_for_a_held_lock(early).take_while(is_pause).count());
-        assert!(0 < pauses[0] && pauses[0] < pauses[1]);
-        assert_eq!(advice_for_a_held_lock(false).count(), pauses[1] + YIELDS as usize);
+    fn a_racer_spins_less_if_it_is_timed_or_one_of_many() {
+        let (pauses, yields) = steps(FirstSight::default());
+        assert_eq!(yields, YIELDS as usize);
+        assert!(
+            (1..pauses).contains(&steps(FirstSight { is_timed: true, ..Default::default() }).0)
+        );
+        assert!(
+            (1..pauses).contains(&steps(FirstSight { has_line: true, ..Default::default() }).0)
+        );
     }
 
     #[test]
-    fn only_a_thread_that_comes_straight_back_from_a_hand_over_queues_at_once() {
-        let queues = |since_end_of_turn| {
-            let sight = FirstSight { since_end_of_turn, random: 1, ..Default::default() };
-            Racer::begin(sight).1 == Advice::Rest
+    fn a_full_lock_sends_heavy_threads_to_the_line_and_lets_light_ones_yield() {
+        let does = |(since_contention, is_full)| {
+            let (pauses, yields) =
+                steps(FirstSight { since_contention, is_full, ..Default::default() });
+            (pauses > 0, yields > 0)
         };
-        assert_eq!([Some(100), Some(1_000_000), None].map(queues), [true, false, false]);
+        let cases = [(0, true), (0, false), (HEAVY, true), (HEAVY, false)];
+        assert_eq!(cases.map(does), [(false, false), (true, true), (true, true), (true, false)]);
+    }
+
+    fn head_sight(unlocks: u64, cold_section: u64, transfer: u64) -> HeadSight {
+        let (is_free, watched, quiet, is_fifo) = (true, 2_000, 0, false);
+        HeadSight { is_free, watched, unlocks, quiet, cold_section, transfer, is_fifo }
     }
 
     #[test]
     fn the_head_joins_in_only_if_cold_sections_would_keep_up() {
-        let joins = |(cold_section, transfer)| {
-            let (is_free, watched, unlocks, quiet, is_fifo) = (true, 2_000, 20, 0, false);
-            let sight =
-                HeadSight { is_free, watched, unlocks, quiet, cold_section, transfer, is_fifo };
-            advise_head(sight) == Advice::Try
-        };
-        assert_eq!([(90, 90), (110, 30), (30, 110)].map(joins), [true, false, false]);
+        for (cold_section, transfer, joins) in [(90, 90, true), (110, 30, false), (30, 110, false)]
+        {
+            let sight = head_sight(20, cold_section, transfer);
+            assert_eq!(advise_head(&sight) == Advice::Try, joins);
+            assert_eq!(is_full(&sight), Some(!joins));
+        }
+    }
+
+    #[test]
+    fn the_end_of_one_long_section_does_not_make_a_lock_full() {
+        assert_eq!(is_full(&head_sight(1, 5_000, 30)), Some(false));
     }
 }

@@ -15,12 +15,12 @@ use std::time::Instant;
 
 use super::hints;
 use super::policy::Policy;
-use super::protocol::{ASLEEP, Alarm, DUE, FREE, Lock, RESERVED};
+use super::protocol::{ASLEEP, Alarm, DUE, FREE, FULL, Lock, QUEUED, RESERVED};
 use super::tactics::{self, Advice, FirstSight, HeadSight, Racer, RacerSight};
 use super::waiter::{Waiter, line_of};
 use crate::jitter::nanos;
 use crate::sys::{self, atomic::Ordering::Relaxed};
-use crate::ticket::{Spin, Ticket, has_passed};
+use crate::ticket::{self, Spin, Ticket, has_passed};
 
 const MOST_LOOKS: u32 = 64;
 const LONGEST_STEP_NANOS: u64 = 10_000;
@@ -52,9 +52,13 @@ impl<P: Policy> Lock<P> {
     /// Competes for the lock without a ticket. Returns whether it got it.
     #[cold]
     pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
+        // With one CPU no head judges the lock, so there the flags would tell nothing.
+        let flags = if sys::has_other_cpus() { self.flags.load(Relaxed) } else { 0 };
         let (mut racer, mut advice) = Racer::begin(FirstSight {
-            since_end_of_turn: hints::take_time_since_end_of_turn(),
-            overtakes: if sys::has_other_cpus() { self.head_overtakes() } else { 0 },
+            since_contention: hints::note_contention(),
+            is_full: flags & FULL != 0,
+            has_line: flags & QUEUED != 0,
+            is_timed: deadline.is_some(),
             is_fifo: Self::IS_FIFO,
             random: sys::random(),
         });
@@ -73,13 +77,12 @@ impl<P: Policy> Lock<P> {
                 Advice::Pause(_) if !sys::has_other_cpus() => sys::yield_now(),
                 Advice::Pause(nanos) => _ = sys::pause(nanos),
                 Advice::Yield(nanos) => yield_for(nanos),
-                Advice::GiveWay => _ = sys::yield_if_cheap(),
+                Advice::GiveWay => _ = ticket::yield_if_cheap(),
             }
             let has_lost = step == Advice::Try;
             advice = racer.advise(RacerSight {
                 is_free: !has_lost && self.state.load(Relaxed) == FREE,
                 has_lost,
-                yields_early: deadline.is_some() || Self::IS_FIFO,
                 random: sys::random(),
             });
         }
@@ -101,7 +104,7 @@ impl<P: Policy> Lock<P> {
 
     /// How a ticket behind the head waits before it sleeps. In strict order it will soon be head.
     pub(super) fn spin_in_line() -> Spin {
-        Spin::NONE.then_yield(if Self::IS_FIFO { sys::YIELDS_PER_SLEEP } else { 0 })
+        Spin::NONE.then_yield(if Self::IS_FIFO { ticket::YIELDS_PER_SLEEP } else { 0 })
     }
 
     /// Returns `true` holding the lock, or `false` once `deadline` is past.
@@ -141,6 +144,14 @@ impl<P: Policy> Lock<P> {
         }
     }
 
+    fn hint_full(&self, is_full: bool) {
+        match (self.flags.load(Relaxed) & FULL != 0, is_full) {
+            (false, true) => _ = self.flags.fetch_or(FULL, Relaxed),
+            (true, false) => _ = self.flags.fetch_and(!FULL, Relaxed),
+            _ => {}
+        }
+    }
+
     /// Stays awake as head for as long as it is advised to. Returns whether it got the lock.
     fn watch(
         &self,
@@ -161,12 +172,15 @@ impl<P: Policy> Lock<P> {
             let (is_free, is_fifo) = (state == FREE, Self::IS_FIFO);
             let sight =
                 HeadSight { is_free, watched, unlocks, quiet, cold_section, transfer, is_fifo };
-            match within_limits(tactics::advise_head(sight), look) {
+            if let Some(is_full) = tactics::is_full(&sight) {
+                self.hint_full(is_full);
+            }
+            match within_limits(tactics::advise_head(&sight), look) {
                 Advice::Try if self.try_lock_as_head() => return true,
                 Advice::Try => {}
                 // A hand-over raises the signal, and looking at that costs the holder nothing.
                 Advice::Pause(nanos) if sys::has_other_cpus() => ticket.signal.pause(nanos),
-                Advice::GiveWay if sys::yield_if_cheap() => {}
+                Advice::GiveWay if ticket::yield_if_cheap() => {}
                 _ => break,
             }
             let before_look = sys::now();

@@ -12,8 +12,6 @@ mod pause;
 mod random;
 #[cfg(feature = "std")]
 mod table;
-#[cfg(feature = "std")]
-mod yielding;
 
 #[cfg(target_has_atomic = "8")]
 pub(crate) mod atomic {
@@ -38,8 +36,6 @@ pub(crate) use random::entropy;
 pub(crate) use random::random;
 #[cfg(feature = "std")]
 pub(crate) use table::{address_table, global};
-#[cfg(feature = "std")]
-pub(crate) use yielding::{CONCURRENT_WAKES, YIELDS_PER_SLEEP, yield_if_cheap};
 
 cfg_select! {
     not(feature = "std") => {
@@ -94,6 +90,12 @@ pub(crate) fn light_fence() {
 #[inline(always)]
 pub(crate) fn overrule<T: Copy>(advice: T, _kinds: &[T], _look: u32) -> T {
     advice
+}
+
+/// Returns `count`. The models return one instead, where more would only repeat a step.
+#[cfg(feature = "std")]
+pub(crate) const fn shrunk(count: usize) -> usize {
+    count
 }
 
 /// A number from 1 up, larger than any returned before.

@@ -10,9 +10,10 @@ use core::ptr;
 
 use super::signal::Signal;
 use super::spin::Spin;
+use crate::jitter;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicPtr, AtomicU32};
-use crate::sys::futex;
+use crate::sys::{self, futex};
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -20,6 +21,10 @@ const CLAIMED: u32 = 2;
 
 /// A holder only relinks a few nodes. After this long it has been preempted.
 const SPIN_NANOS: u64 = 4_000;
+/// A racer's gaps double from this, so that a crowd spreads out instead of queueing.
+const FIRST_GAP_NANOS: u64 = 64;
+/// The last gap is about twice `SPIN_NANOS`.
+const RACES: usize = 8;
 
 pub(super) struct Latch {
     word: AtomicU32,
@@ -53,8 +58,8 @@ impl Latch {
 
     #[cold]
     fn acquire_contended(&self) {
-        let mut spin = Spin::up_to(SPIN_NANOS);
-        while spin.poll() {
+        for race in (0..sys::shrunk(RACES)).take_while(|_| sys::has_other_cpus()) {
+            sys::pause(jitter::upper_half(FIRST_GAP_NANOS << race, sys::random()));
             if self.word.load(Relaxed) == FREE && self.try_take(FREE) {
                 return;
             }
@@ -79,6 +84,9 @@ impl Latch {
 
         // Only the first loser adds this bit, and taking the word clears it.
         self.word.fetch_add(CLAIMED, Relaxed);
+        // The latch stands idle while it is claimed, so sleeping at once would stall everyone.
+        let mut spin = Spin::up_to(SPIN_NANOS);
+        while spin.poll() && self.word.load(Relaxed) != CLAIMED {}
         while !self.try_take(CLAIMED) {
             futex::wait(&self.word, HELD | CLAIMED, None);
         }

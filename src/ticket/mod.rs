@@ -22,6 +22,7 @@ mod latch;
 mod signal;
 mod spin;
 mod tree;
+mod yielding;
 
 use core::cell::Cell;
 use core::ptr::NonNull;
@@ -30,6 +31,7 @@ use latch::Latch;
 pub(crate) use signal::{Signal, Wake, has_passed};
 pub(crate) use spin::Spin;
 use tree::Branches;
+pub(crate) use yielding::{CONCURRENT_WAKES, YIELDS_PER_SLEEP, yield_if_cheap};
 
 use crate::sys::UnsafeCell;
 

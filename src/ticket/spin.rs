@@ -38,7 +38,7 @@ impl Spin {
     pub(crate) fn pause(&mut self, nanos: u64) -> bool {
         if self.spent_nanos < self.allowed_nanos {
             self.spent_nanos += sys::pause(nanos);
-        } else if self.yields > 0 && sys::yield_if_cheap() {
+        } else if self.yields > 0 && super::yield_if_cheap() {
             self.yields -= 1;
         } else {
             return false;

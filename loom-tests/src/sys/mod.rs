@@ -7,16 +7,14 @@ mod statics;
 use std::time::{Duration, Instant};
 
 pub(crate) use cell::UnsafeCell;
-pub(crate) use statics::{Local, address_table, local as thread_local};
+pub(crate) use statics::{Local, address_table, global, local as thread_local};
 pub(crate) use world::{current as current_thread, global as value_of};
 
 use crate::checker::{Advising, Scheduler, world};
 
-/// So few that the second of two notified waiters is listed.
-pub(crate) const CONCURRENT_WAKES: usize = 1;
-
-/// More would repeat the same look.
-pub(crate) const YIELDS_PER_SLEEP: u32 = 1;
+pub(crate) const fn shrunk(_: usize) -> usize {
+    1
+}
 
 pub(crate) fn now() -> Instant {
     world::with(|world| world.now)
@@ -49,11 +47,6 @@ fn pass(duration: Duration) {
         Scheduler::Timely => world::settle_last(),
         Scheduler::Punctual => world::sleep_for(duration),
     }
-}
-
-/// To a protocol, yields before a sleep are only more looks at a word.
-pub(crate) fn yield_if_cheap() -> bool {
-    false
 }
 
 /// The worst jitter: every draw of every thread is the same.

@@ -14,6 +14,16 @@ macro_rules! address_table {
 }
 pub(crate) use address_table;
 
+macro_rules! global {
+    (fn $name:ident() -> $value:ty = $initial:expr) => {
+        fn $name() -> &'static $value {
+            $crate::sys::address_table!(fn table() -> $value = $initial);
+            table(0)
+        }
+    };
+}
+pub(crate) use global;
+
 pub(crate) struct Local<T>(pub(crate) fn() -> Cell<T>);
 
 impl<T: Copy + 'static> Local<T> {

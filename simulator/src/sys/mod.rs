@@ -3,8 +3,6 @@
 pub(crate) mod atomic;
 #[path = "../../../loom-tests/src/sys/statics.rs"]
 mod statics;
-#[path = "../../../src/sys/yielding.rs"]
-mod yielding;
 
 use std::any::Any;
 use std::time::{Duration, Instant};
@@ -13,8 +11,7 @@ use atomic::Atomic;
 pub(crate) use atomic::UnsafeCell;
 use crossbeam_utils::CachePadded;
 pub(crate) use scheduler::yield_now;
-pub(crate) use statics::{Local, address_table, local as thread_local};
-pub(crate) use yielding::{CONCURRENT_WAKES, YIELDS_PER_SLEEP, yield_if_cheap};
+pub(crate) use statics::{Local, address_table, global, local as thread_local};
 
 use crate::machine::cache::{self, Access};
 use crate::machine::{self, Picos, scheduler, spend};
@@ -28,16 +25,6 @@ pub(crate) fn value_of<T: Any>(key: (usize, Option<usize>), new: fn() -> T) -> &
         unsafe { &*std::ptr::from_ref(&**value) }
     })
 }
-
-macro_rules! global {
-    (fn $name:ident() -> $value:ty = $initial:expr) => {
-        fn $name() -> &'static $value {
-            $crate::sys::address_table!(fn table() -> $value = $initial);
-            table(0)
-        }
-    };
-}
-pub(crate) use global;
 
 pub(crate) fn current_thread() -> Option<usize> {
     Some(machine::with(|machine| machine.current))
@@ -100,6 +87,10 @@ pub(crate) fn has_other_cpus() -> bool {
 
 pub(crate) fn overrule<T>(advice: T, _: &[T], _: u32) -> T {
     advice
+}
+
+pub(crate) const fn shrunk(count: usize) -> usize {
+    count
 }
 
 pub(crate) fn light_fence() {}

@@ -1,16 +1,16 @@
-//! When yielding pays. The simulator mounts this file too.
+//! When yielding pays.
 
 use core::time::Duration;
 
-use super::atomic::{AtomicU32, Ordering::Relaxed};
-use super::{now, yield_now};
+use crate::sys::atomic::{AtomicU32, Ordering::Relaxed};
+use crate::sys::{self, now, yield_now};
 
 /// How many threads must be getting up at once to hide the time that an idle CPU
 /// takes to wake.
-pub(crate) const CONCURRENT_WAKES: usize = 8;
+pub(crate) const CONCURRENT_WAKES: usize = sys::shrunk(8);
 
 /// How many yields cost about as much as one sleep and wake-up.
-pub(crate) const YIELDS_PER_SLEEP: u32 = 8;
+pub(crate) const YIELDS_PER_SLEEP: u32 = sys::shrunk(8) as u32;
 
 /// Yields, unless yielding has lately been dear. Returns whether it did.
 ///
@@ -27,7 +27,11 @@ pub(crate) fn yield_if_cheap() -> bool {
     /// Each fast yield forgives this share of the penalty.
     const FORGIVEN_SHARE: u32 = 256;
     // Only hints, so a lost update does no harm.
-    super::global!(fn hints() -> [AtomicU32; 2] = [AtomicU32::new(0), AtomicU32::new(FEWEST_SKIPS)]);
+    sys::global!(fn hints() -> [AtomicU32; 2] = [AtomicU32::new(0), AtomicU32::new(FEWEST_SKIPS)]);
+    // To a protocol, yields before a sleep are only more looks, so the models make none.
+    if !sys::overrule(true, &[false], u32::MAX) {
+        return false;
+    }
     let [skips_left, next_penalty] = hints();
 
     if let Some(left) = skips_left.load(Relaxed).checked_sub(1) {
