@@ -7,12 +7,13 @@
 
 use core::fmt;
 use core::panic::AssertUnwindSafe;
+use core::pin::pin;
 use core::ptr::NonNull;
 use std::panic::{catch_unwind, resume_unwind};
 
 use crate::mutex::{Adaptive, Lock};
 use crate::sys::{self, UnsafeCell};
-use crate::ticket::{self, Latched, Line, Spin, Ticket};
+use crate::ticket::{self, Latched, Line, Place, Signal, Spin, Ticket};
 
 /// The most closures that one thread runs at a time: its own, and those of as
 /// many callers as can usefully be woken together.
@@ -53,8 +54,6 @@ pub struct Combiner<T> {
     data: UnsafeCell<T>,
 }
 
-ticket::lines!(fn requests_at() -> Line<Request>);
-
 // SAFETY: the lock lends the data to one thread at a time.
 unsafe impl<T: Send> Sync for Combiner<T> {}
 
@@ -68,6 +67,8 @@ struct Request {
 // SAFETY: `apply` demands a closure that is `Send`, and one thread calls it.
 unsafe impl Sync for Request {}
 
+ticket::lines!(Request, woken by Signal);
+
 type Closure<'a, T> = &'a mut (dyn FnMut(&mut T) + Send);
 
 impl<T> Combiner<T> {
@@ -76,8 +77,8 @@ impl<T> Combiner<T> {
         Self { lock: Lock::new(), data: UnsafeCell::new(data) }
     }
 
-    fn requests(&self) -> Line<'static, Request> {
-        requests_at(core::ptr::from_ref(&self.lock).addr())
+    fn requests(&self) -> Line<Request> {
+        Line::of(&self.lock)
     }
 
     /// Has `action` run on the data, and returns its result.
@@ -114,17 +115,19 @@ impl<T> Combiner<T> {
 
     /// Returns once `closure`, which must not unwind, has run.
     fn submit(&self, mut closure: Closure<'_, T>) {
-        let ticket = Ticket::new(Request {
+        let place = pin!(Place::new(Request {
             closure: NonNull::from(&mut closure).cast(),
             is_done: Latched::new(false),
-        });
-        // SAFETY: it is new, and we stay until a head has taken it out and run it.
-        if !unsafe { self.requests().push(NonNull::from(&ticket)) } {
+        }));
+        let ticket = place.into_ref();
+        if !ticket.join(&mut self.requests()) {
             ticket.signal.wait(Spin::NONE, None);
         }
         if !ticket.data.is_done.get() {
             self.serve_batch();
         }
+        // SAFETY: a head has taken it out, and has woken us if it was another thread.
+        unsafe { ticket.note_moved_to(None) };
     }
 
     /// The caller is the head, and so the only thread that takes requests out.

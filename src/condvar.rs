@@ -8,15 +8,16 @@
 //! on a thread that reports a timeout.
 
 use core::marker::PhantomData;
+use core::pin::pin;
 use core::ptr::{self, NonNull};
 use core::time::Duration;
 use core::{fmt, iter};
 use std::time::Instant;
 
-use crate::mutex::{Guard, Line, Lock, Policy, RawMutex, Waiter, line_of};
+use crate::mutex::{Guard, Lock, Policy, RawMutex, Waiter};
 use crate::sys;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
-use crate::ticket::{self, Spin, Ticket, has_passed};
+use crate::ticket::{self, Latched, Left, Line, Link, Place, Spin, Ticket, has_passed};
 
 /// How long the first waiter spins. A reply from a running thread usually takes
 /// less, and then neither side makes a system call.
@@ -25,14 +26,29 @@ const SPIN_NANOS: u64 = 4_000;
 /// to crowd the run queue.
 const LATER_WAITER_YIELDS: u32 = 2;
 
+/// What a ticket in a condition variable's line carries.
+struct Sleeper {
+    /// The mutex to lock again, and the ticket for that. The owner sleeps on its signal.
+    mutex: *const (),
+    way_back: NonNull<Ticket<Waiter>>,
+    deadline: Option<Instant>,
+    /// The next ticket that the same call has notified.
+    next_notified: Link<Self>,
+}
+
+// SAFETY: only the call that has notified the ticket uses its link, and the rest is constant.
+unsafe impl Sync for Sleeper {}
+
+ticket::lines!(Sleeper, woken by ());
+
 /// Counts the first few waiters that have timed out, but have had no CPU to leave with.
 ///
 /// A timed wait yields once for each of them before it sleeps. When a crowd times out
 /// faster than the CPUs can run it, each timer preempts the thread that does the work,
 /// whereas a waiter that has yielded takes its turn after that thread.
-fn count_overdue(line: &Line) -> usize {
+fn count_overdue(line: &Line<Sleeper>) -> usize {
     let now = sys::now();
-    let is_overdue = |ticket: &&Ticket<Waiter>| ticket.data.deadline.is_some_and(|at| at <= now);
+    let is_overdue = |ticket: &&Ticket<Sleeper>| ticket.data.deadline.is_some_and(|at| at <= now);
     line.tickets().take(ticket::YIELDS_PER_SLEEP as usize).take_while(is_overdue).count()
 }
 
@@ -52,18 +68,24 @@ impl<P: Policy> RawCondvar<P> {
     ///
     /// The caller holds `mutex`.
     unsafe fn wait_until(&self, mutex: &Lock<P>, deadline: Option<Instant>) -> bool {
-        let ticket = Ticket::new(Waiter::new(ptr::from_ref(mutex).cast(), deadline));
-        let mut line = line_of(self);
-        // SAFETY: the ticket is new. Every path below waits until it is out of
-        // both lines and the notifier is done with it, and none can panic.
-        let is_first = unsafe { line.push(NonNull::from(&ticket)) };
+        // Every path below waits until the notifier is done with both, and none can panic.
+        let way_back = pin!(Place::new(Waiter::new()));
+        let (way_back, mut line) = (way_back.into_ref(), Line::of(self));
+        let place = pin!(Place::new(Sleeper {
+            mutex: ptr::from_ref(mutex).cast(),
+            way_back: NonNull::from(&**way_back),
+            deadline,
+            next_notified: Latched::new(None),
+        }));
+        let (place, signal) = (place.into_ref(), &way_back.signal);
+        let is_first = place.join(&mut line);
         self.has_waiters.store(true, Relaxed);
         let overdue = if deadline.is_some() && !is_first { count_overdue(&line) } else { 0 };
         drop(line);
         // SAFETY: the caller's promise.
         unsafe { mutex.unlock() };
 
-        for _ in (0..overdue).take_while(|_| !ticket.signal.is_raised() && !has_passed(deadline)) {
+        for _ in (0..overdue).take_while(|_| !signal.is_raised() && !has_passed(deadline)) {
             sys::yield_now();
         }
         let spin = if is_first {
@@ -71,22 +93,24 @@ impl<P: Policy> RawCondvar<P> {
         } else {
             Spin::NONE.then_yield(LATER_WAITER_YIELDS)
         };
-        if !ticket.signal.wait(spin, deadline) {
-            let mut line = line_of(self);
-            if !ticket.data.notified.get() {
-                // SAFETY: only a notification takes it out.
-                unsafe { line.remove(&ticket) };
+        if !signal.wait(spin, deadline) {
+            let mut line = Line::of(self);
+            // Only a notification takes the ticket out.
+            if place.leave(&mut line) != Left::Out {
                 self.has_waiters.store(line.head().is_some(), Relaxed);
                 drop(line);
                 mutex.lock();
                 return false;
             }
             drop(line);
-            ticket.signal.wait(Spin::NONE, None);
+            signal.wait(Spin::NONE, None);
         }
 
-        // SAFETY: only a notification raises the signal.
-        unsafe { mutex.relock(&ticket) };
+        // SAFETY: only a notification raises the signal, once it has taken the ticket out.
+        unsafe {
+            place.note_moved_to(None);
+            mutex.relock(way_back);
+        }
         true
     }
 
@@ -97,15 +121,14 @@ impl<P: Policy> RawCondvar<P> {
 
     #[cold]
     fn notify_waiters(&self, at_most: usize) -> usize {
-        let (mut first, mut last, mut count) = (None, None::<&Waiter>, 0);
-        let mut line = line_of(self);
+        let (mut first, mut last, mut count) = (None, None::<&Sleeper>, 0);
+        let mut line = Line::<Sleeper>::of(self);
         while count < at_most
             && let Some(ticket) = line.pop()
         {
             // SAFETY: once notified, its owner waits to be woken.
-            let waiter = unsafe { &ticket.as_ref().data };
-            waiter.notified.set(true);
-            match last.replace(waiter) {
+            let sleeper = unsafe { &ticket.as_ref().data };
+            match last.replace(sleeper) {
                 Some(last) => last.next_notified.set(Some(ticket)),
                 None => first = Some(ticket),
             }
@@ -117,14 +140,14 @@ impl<P: Policy> RawCondvar<P> {
         // SAFETY: nobody else will wake these tickets, so until we pass one on, its owner
         // keeps it and its mutex alive. `successors` reads each link before that.
         unsafe {
-            let mutex_of = |ticket: &NonNull<Ticket<Waiter>>| ticket.as_ref().data.mutex;
-            let next = |ticket: &NonNull<Ticket<Waiter>>| ticket.as_ref().data.next_notified.get();
+            let mutex_of = |ticket: &NonNull<Ticket<Sleeper>>| ticket.as_ref().data.mutex;
+            let next = |ticket: &NonNull<Ticket<Sleeper>>| ticket.as_ref().data.next_notified.get();
             let mut tickets = iter::successors(first, next).peekable();
             while let Some(ticket) = tickets.next() {
                 let address = mutex_of(&ticket);
                 let mutex = &*address.cast::<Lock<P>>();
                 let more = iter::from_fn(|| tickets.next_if(|it| mutex_of(it) == address));
-                mutex.expect(iter::once(ticket).chain(more));
+                mutex.expect(iter::once(ticket).chain(more).map(|it| it.as_ref().data.way_back));
             }
         }
         count

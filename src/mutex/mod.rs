@@ -13,4 +13,4 @@ pub use policy::{Adaptive, Barging, Fifo, Policy};
 pub(crate) use protocol::Lock;
 pub(crate) use raw::Guard;
 pub use raw::{RawMutex, RawThreadId};
-pub(crate) use waiter::{Line, Waiter, line_of};
+pub(crate) use waiter::Waiter;

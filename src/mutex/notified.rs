@@ -26,14 +26,15 @@
 //! 3. Only the holder changes the stage of another's listed ticket, and it raises the
 //!    signal before it releases the lock. The owner needs the lock to free the ticket.
 
+use core::pin::Pin;
 use core::ptr::{self, NonNull};
 
 use super::policy::Policy;
-use super::protocol::{Alarm, LIST_ASLEEP, Lock, NOTIFIED, is_unheld};
-use super::waiter::{Line, Waiter, line_of};
+use super::protocol::{Alarm, LIST_ASLEEP, Lock, NOTIFIED, QUEUED, is_unheld};
+use super::waiter::{Line, Waiter};
 use crate::sys::atomic::Ordering::Relaxed;
 use crate::ticket::CONCURRENT_WAKES;
-use crate::ticket::Ticket;
+use crate::ticket::{Place, Ticket};
 
 pub(super) const LET_GO: u8 = 0;
 const RACING: u8 = 1;
@@ -60,7 +61,7 @@ impl<P: Policy> Lock<P> {
             spared.fill_with(|| tickets.next());
         }
         if tickets.peek().is_some() {
-            let (mut line, mut flags) = (line_of(self), NOTIFIED);
+            let (mut line, mut flags) = (Line::of(self), NOTIFIED);
             for ticket in tickets {
                 // SAFETY: the caller's promise, and a listed ticket needs the latch to leave.
                 let (is_first, ticket) =
@@ -84,14 +85,14 @@ impl<P: Policy> Lock<P> {
     /// # Safety
     ///
     /// `ticket` was passed to our `expect`.
-    pub(crate) unsafe fn relock(&self, ticket: &Ticket<Waiter>) {
+    pub(crate) unsafe fn relock(&self, ticket: Pin<&Place<Waiter>>) {
         let stage = || ticket.data.stage.load(Relaxed);
         if stage() == LET_GO {
             return self.lock();
         }
         let mut held = stage() == RACING && (self.try_lock() || self.race(None));
         let (mut alarm, mut is_to_be_had) = (Alarm::new(), held);
-        let mut line = line_of(self);
+        let mut line = Line::of(self);
         while stage() == RACING && !is_to_be_had {
             self.flags.fetch_or(LIST_ASLEEP, Relaxed);
             drop(line);
@@ -101,22 +102,24 @@ impl<P: Policy> Lock<P> {
             if !is_to_be_had {
                 alarm.sleep(&ticket.signal, state, None);
             }
-            line = line_of(self);
+            line = Line::of(self);
         }
         if stage() == RACING {
             self.unlist_first(&mut line, LET_GO);
         }
-        while stage() == IN_LINE && !held && !line.is_head(ticket) {
+        while stage() == IN_LINE && !held && !line.is_head(&ticket) {
             drop(line);
             ticket.signal.wait(Self::spin_in_line(), None);
-            line = line_of(self);
+            line = Line::of(self);
         }
+        let is_in_line = stage() == IN_LINE;
+        // SAFETY: its stage says where it is, and we hold the latch.
+        unsafe { ticket.note_moved_to(is_in_line.then_some(&line)) };
         drop(line);
-        match stage() {
-            // SAFETY: its stage says that it is in our line.
-            IN_LINE => _ = unsafe { self.leave(ticket, held || self.wait_as_head(ticket, None)) },
-            _ if !held => self.lock(),
-            _ => {}
+        if is_in_line {
+            self.leave(&ticket, held || self.wait_as_head(&ticket, None));
+        } else if !held {
+            self.lock();
         }
     }
 
@@ -132,11 +135,15 @@ impl<P: Policy> Lock<P> {
         Some(first)
     }
 
-    /// Moves the first notified thread to the line, and returns whether there was one.
-    /// The caller holds the lock, and if the line was empty, goes on to wake its head.
-    pub(super) fn queue_notified(&self, line: &mut Line) -> bool {
-        // SAFETY: it has left the list, and `relock` takes it out of the line.
-        self.unlist_first(line, IN_LINE).map(|first| unsafe { self.draw(line, first) }).is_some()
+    /// Moves the first notified thread to the line. The caller holds the lock, and if the
+    /// line was empty, goes on to wake its head.
+    pub(super) fn queue_notified(&self, line: &mut Line) {
+        if let Some(first) = self.unlist_first(line, IN_LINE)
+            // SAFETY: it has left the list, and `relock` takes it out of the line.
+            && unsafe { line.push(first.into()) }
+        {
+            self.start_turn(first, QUEUED);
+        }
     }
 
     /// Lets the first notified thread go. The caller holds the lock.

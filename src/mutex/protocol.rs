@@ -45,11 +45,11 @@ use std::time::Instant;
 use super::hints::{self, Costs};
 use super::policy::Policy;
 use super::tactics;
-use super::waiter::{Line, Waiter, line_of};
+use super::waiter::{Line, Waiter};
 use crate::sys;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU8, AtomicU16, fence};
-use crate::ticket::{Signal, Spin, Ticket};
+use crate::ticket::{Left, Place, Signal, Spin, Ticket};
 
 pub(super) const FREE: u8 = 0;
 pub(super) const HELD: u8 = 1;
@@ -176,22 +176,8 @@ impl<P: Policy> Lock<P> {
         }
     }
 
-    /// Puts `ticket` in `line`, which is ours. Returns whether it is the head.
-    ///
-    /// # Safety
-    ///
-    /// `ticket` is in no line, and stays in place until it is passed to `leave`.
-    pub(crate) unsafe fn draw(&self, line: &mut Line, ticket: &Ticket<Waiter>) -> bool {
-        // SAFETY: the caller's promise.
-        let is_head = unsafe { line.push(ticket.into()) };
-        if is_head {
-            self.start_turn(ticket, QUEUED);
-        }
-        is_head
-    }
-
     /// Needs the latch.
-    fn start_turn(&self, head: &Ticket<Waiter>, flags: u8) {
+    pub(super) fn start_turn(&self, head: &Ticket<Waiter>, flags: u8) {
         head.data.turn_start.set(P::TURN.map(|_| sys::now()));
         self.overtakes.store(0, Relaxed);
         self.set_flags(flags);
@@ -218,15 +204,9 @@ impl<P: Policy> Lock<P> {
 
     /// Takes `ticket` out of the line and promotes the next. `held` says whether
     /// the caller holds the lock; the result says whether it does now.
-    ///
-    /// # Safety
-    ///
-    /// `ticket` is in our line.
-    pub(crate) unsafe fn leave(&self, ticket: &Ticket<Waiter>, held: bool) -> bool {
-        let mut line = line_of(self);
-        // SAFETY: the caller's promise.
-        let was_head = unsafe { line.remove(ticket) };
-        if !was_head {
+    pub(super) fn leave(&self, ticket: &Place<Waiter>, held: bool) -> bool {
+        let mut line = Line::of(self);
+        if ticket.leave(&mut line) != Left::Head {
             return false;
         }
         let held = held || self.try_lock_as_head(); // Invariant 3.
@@ -300,7 +280,7 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     fn release_and_wake(&self) {
-        let mut line = line_of(self);
+        let mut line = Line::of(self);
         let flags = self.flags.load(Relaxed);
         if flags & LIST_ASLEEP != 0 {
             self.let_notified_go(&mut line);
@@ -335,7 +315,7 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     fn unlock_by_the_clock(&self, count: u16) {
-        let (now, mut line) = (sys::now(), line_of(self));
+        let (now, mut line) = (sys::now(), Line::of(self));
         if count == 0 {
             self.with_costs(&mut line, |costs| costs.end_cold_section(now));
         }
@@ -359,7 +339,7 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     fn hand_over(&self) {
-        let mut line = line_of(self);
+        let mut line = Line::of(self);
         if self.flags.load(Relaxed) & NOTIFIED != 0 {
             self.queue_notified(&mut line);
         }

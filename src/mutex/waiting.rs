@@ -10,6 +10,7 @@
 //! 3. A head that sees its turn run out makes the next unlock hand over.
 //! 4. No single wait is advised for longer than [`LONGEST_STEP_NANOS`].
 
+use core::pin::pin;
 use core::time::Duration;
 use std::time::Instant;
 
@@ -17,10 +18,10 @@ use super::hints;
 use super::policy::Policy;
 use super::protocol::{ASLEEP, Alarm, DUE, FREE, FULL, Lock, QUEUED, RESERVED};
 use super::tactics::{self, Advice, FirstSight, HeadSight, Racer, RacerSight};
-use super::waiter::{Waiter, line_of};
+use super::waiter::{Line, Waiter};
 use crate::jitter::nanos;
 use crate::sys::{self, atomic::Ordering::Relaxed};
-use crate::ticket::{self, Spin, Ticket, has_passed};
+use crate::ticket::{self, Place, Spin, Ticket, has_passed};
 
 const MOST_LOOKS: u32 = 64;
 const LONGEST_STEP_NANOS: u64 = 10_000;
@@ -91,15 +92,16 @@ impl<P: Policy> Lock<P> {
 
     /// Draws a ticket and waits. Returns `false` only once `deadline` is past.
     pub(crate) fn lock_in_line(&self, deadline: Option<Instant>) -> bool {
-        let ticket = Ticket::new(Waiter::new(core::ptr::null(), deadline));
-        // SAFETY: the ticket is new, and stays here until `leave` has removed it.
-        // Nothing in between can panic.
-        unsafe {
-            let is_head = self.draw(&mut line_of(self), &ticket);
-            let held = (is_head || ticket.signal.wait(Self::spin_in_line(), deadline))
-                && self.wait_as_head(&ticket, deadline);
-            self.leave(&ticket, held)
+        let place = pin!(Place::new(Waiter::new()));
+        let (ticket, mut line) = (place.into_ref(), Line::of(self));
+        let is_head = ticket.join(&mut line);
+        if is_head {
+            self.start_turn(&ticket, QUEUED);
         }
+        drop(line);
+        let held = (is_head || ticket.signal.wait(Self::spin_in_line(), deadline))
+            && self.wait_as_head(&ticket, deadline);
+        self.leave(&ticket, held)
     }
 
     /// How a ticket behind the head waits before it sleeps. In strict order it will soon be head.
@@ -113,7 +115,7 @@ impl<P: Policy> Lock<P> {
         let watches = sys::has_other_cpus() || Self::IS_FIFO;
         let (mut turn_ends, mut cold_section) = (None, 0);
         if P::TURN.is_some() || sys::has_other_cpus() {
-            let mut line = line_of(self);
+            let mut line = Line::of(self);
             turn_ends = self.end_of_turn(&mut line);
             cold_section = self.with_costs(&mut line, |costs| costs.cold_section);
         }

@@ -18,12 +18,13 @@
 //! 5. Wait-die: a transaction that holds locks sleeps only as head, and only for a
 //!    younger owner. An older arrival wakes it, to find that it is head no more.
 
-use core::ptr::{self, NonNull};
+use core::pin::Pin;
+use core::ptr;
 
 use crate::sys;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU64};
-use crate::ticket::{self, Line, Spin, Ticket};
+use crate::ticket::{self, Line, Place, Signal, Spin, Ticket};
 
 const WATCHED: usize = 1;
 const OWED: usize = 2;
@@ -36,7 +37,9 @@ pub(super) struct Contender {
     pub(super) is_wounded: AtomicBool,
 }
 
-pub(super) type Me = Ticket<Contender>;
+ticket::lines!(Contender, woken by Signal);
+
+type Me = Ticket<Contender>;
 
 impl Contender {
     pub(super) const fn new() -> Self {
@@ -70,8 +73,6 @@ pub(super) struct Lock {
     word: AtomicPtr<Me>,
 }
 
-ticket::lines!(fn line_at() -> Line<Contender>);
-
 fn word_of(owner: &Me, flags: usize) -> *mut Me {
     ptr::from_ref(owner).cast_mut().map_addr(|address| address | flags)
 }
@@ -83,10 +84,6 @@ fn owner_in(word: *mut Me) -> *mut Me {
 impl Lock {
     pub(super) const fn new() -> Self {
         Self { word: AtomicPtr::new(ptr::null_mut()) }
-    }
-
-    fn line(&self) -> Line<'static, Contender> {
-        line_at(ptr::from_ref(self).addr())
     }
 
     #[inline]
@@ -107,17 +104,21 @@ impl Lock {
     ///
     /// # Safety
     ///
-    /// `me` is in no line, and outlives its ownership of any lock.
+    /// `place` outlives its ownership of any lock.
     #[cold]
-    pub(super) unsafe fn acquire_in_line(&self, me: &Me, stance: Stance) -> bool {
+    pub(super) unsafe fn acquire_in_line(
+        &self,
+        place: Pin<&Place<Contender>>,
+        stance: Stance,
+    ) -> bool {
+        let me = &**place;
         let birth = me.data.birth();
-        let mut line = self.line();
+        let mut line = Line::<Contender>::of(self);
         let displaced = line.head().filter(|head| birth < head.data.birth());
         if let Some(head) = displaced.filter(|_| !stance.wounds) {
             line.wake(head); // Invariant 5.
         }
-        // SAFETY: it is removed below, and nothing in between can panic.
-        unsafe { line.insert(NonNull::from(me), |other| birth < other.birth()) };
+        place.join_ahead(&mut line, |other| birth < other.birth());
 
         let mut looks = 0;
         let is_owner = loop {
@@ -141,12 +142,11 @@ impl Lock {
             drop(line);
             // The signal orders a wound before our next look.
             me.signal.wait(Spin::NONE, None);
-            line = self.line();
+            line = Line::<Contender>::of(self);
             looks += u32::from(is_head);
         };
 
-        // SAFETY: it was inserted above.
-        unsafe { line.remove(me) };
+        place.leave(&mut line);
         if is_owner && line.head().is_some() {
             self.take_or_watch(&line, me, WATCHED); // Invariant 2.
         }
@@ -156,7 +156,7 @@ impl Lock {
     /// Takes the lock, or else sets `flags` and returns its owner.
     fn take_or_watch<'a>(
         &self,
-        _latch: &'a Line<'_, Contender>,
+        _latch: &'a Line<Contender>,
         me: &Me,
         flags: usize,
     ) -> Option<&'a Me> {
@@ -185,7 +185,7 @@ impl Lock {
 
     #[cold]
     fn release_watched(&self) {
-        let line = self.line();
+        let line = Line::<Contender>::of(self);
         let is_owed = self.word.load(Relaxed).addr() & OWED != 0;
         let heir = line.head().filter(|_| is_owed);
         self.word.swap(heir.map_or(ptr::null_mut(), |heir| word_of(heir, WATCHED)), Release);

@@ -8,12 +8,13 @@ use core::cell::Cell;
 use core::fmt;
 use core::marker::PhantomData;
 use core::ops::Deref;
+use core::pin::Pin;
 use core::ptr::NonNull;
 
-use super::protocol::{Contender, Me, Stance};
+use super::protocol::{Contender, Stance};
 use super::{Entry, Mutex, Rule};
 use crate::sys::atomic::Ordering::Relaxed;
-use crate::ticket::Spin;
+use crate::ticket::{Place, Spin};
 use crate::{Backoff, sys};
 
 /// Restarts that a transaction makes of its own accord. It is also how often a
@@ -52,7 +53,7 @@ pub(crate) fn run_with_patience<'env, R: Rule, T>(
     }
     IS_IN_TRANSACTION.set(true);
     let state = &State {
-        me: Me::new(Contender::new()),
+        me: Place::new(Contender::new()),
         last_locked: Cell::new(None),
         patience,
         restarts: Cell::new(0),
@@ -71,7 +72,7 @@ pub(crate) fn run_with_patience<'env, R: Rule, T>(
 }
 
 struct State {
-    me: Me,
+    me: Place<Contender>,
     /// The head of a list through [`Entry::locked_before`].
     last_locked: Cell<Option<NonNull<Entry>>>,
     patience: u32,
@@ -118,10 +119,10 @@ impl State {
         } else if self.restarts.get() < self.patience {
             return abort(Some(entry));
         }
-        // SAFETY: we wait for one lock at a time, and `End` releases them all.
+        // SAFETY: the state never moves, and `End` releases every lock before it is dropped.
         let is_owner = unsafe {
             entry.lock.acquire_in_line(
-                &self.me,
+                Pin::new_unchecked(&self.me),
                 Stance { wounds: self.wounds, holds_locks, patience: self.patience },
             )
         };

@@ -3,15 +3,14 @@
 
 use core::fmt;
 use core::future::poll_fn;
-use core::pin::pin;
-use core::ptr::NonNull;
+use core::pin::{Pin, pin};
 use core::task::{Poll, Waker};
 use core::time::Duration;
 use std::boxed::Box;
 
+use crate::sys;
 use crate::sys::atomic::{AtomicUsize, Ordering::Relaxed};
-use crate::sys::{self, UnsafeCell};
-use crate::ticket::{self, Line, Spin, Ticket};
+use crate::ticket::{self, Line, Place, Spin, ThreadOrTask};
 
 /// Where runs that are out of retries go, to be let through one at a time in
 /// order of arrival. Share one among the callers that conflict with each other,
@@ -38,35 +37,15 @@ pub struct Lane {
     key: AtomicUsize,
 }
 
-ticket::lines!(fn line_at() -> Line<TaskWaker>);
+struct Loser;
 
-/// The latch guards it. No waker is cloned, woken or dropped under the latch.
-struct TaskWaker(UnsafeCell<Option<Waker>>);
-
-// SAFETY: see above.
-unsafe impl Sync for TaskWaker {}
-
-impl TaskWaker {
-    /// # Safety
-    ///
-    /// The caller holds the latch.
-    unsafe fn replace(&self, waker: Option<Waker>) -> Option<Waker> {
-        // SAFETY: the caller's promise.
-        self.0.with_mut(|slot| unsafe { slot.replace(waker) })
-    }
-}
+ticket::lines!(Loser, woken by ThreadOrTask);
 
 /// A place in a lane, given up on drop.
 pub(crate) struct Turn<'a> {
     lane: &'a Lane,
-    /// Boxed, because a future can be moved, or leaked with its ticket in line.
-    ticket: NonNull<Ticket<TaskWaker>>,
-    /// If this has changed, the line has forgotten the ticket.
-    forks: u32,
+    place: Pin<Box<Place<Loser>>>,
 }
-
-// SAFETY: a ticket belongs to no thread, and only `&mut self` waits on its signal.
-unsafe impl Send for Turn<'_> {}
 
 impl Lane {
     /// An empty lane.
@@ -75,33 +54,27 @@ impl Lane {
         Self { key: AtomicUsize::new(0) }
     }
 
-    fn line(&self) -> Line<'static, TaskWaker> {
+    fn line(&self) -> Line<Loser> {
         if self.key.load(Relaxed) == 0 {
             let new = sys::next_sequence_number() as usize;
             let _ = self.key.compare_exchange(0, new, Relaxed, Relaxed);
         }
-        line_at(self.key.load(Relaxed))
+        Line::open(self.key.load(Relaxed))
     }
 
     pub(crate) fn join(&self) -> Turn<'_> {
-        let ticket = Box::leak(Box::new(Ticket::new(TaskWaker(UnsafeCell::new(None))))).into();
-        // SAFETY: it is new, and `Turn` removes it before freeing it.
-        unsafe { self.line().push(ticket) };
-        Turn { lane: self, ticket, forks: sys::forks() }
+        let place = Box::pin(Place::new(Loser));
+        place.as_ref().join(&mut self.line());
+        Turn { lane: self, place }
     }
 }
 
 impl Turn<'_> {
-    fn ticket(&self) -> &Ticket<TaskWaker> {
-        // SAFETY: it lives until we are dropped.
-        unsafe { self.ticket.as_ref() }
-    }
-
     /// Returns whether the turn came within `timeout`.
     pub(crate) fn wait(&mut self, timeout: Option<Duration>) -> bool {
         let deadline = timeout.and_then(|timeout| sys::now().checked_add(timeout));
-        let is_head = self.lane.line().is_head(self.ticket());
-        is_head || self.ticket().signal.wait(Spin::NONE, deadline)
+        let is_head = self.lane.line().is_head(&self.place);
+        is_head || self.place.signal.thread.wait(Spin::NONE, deadline)
     }
 
     /// Returns whether the turn came before `timeout` completed.
@@ -120,34 +93,14 @@ impl Turn<'_> {
     }
 
     fn is_head_or_notifies(&mut self, waker: Waker) -> bool {
-        if self.forks != sys::forks() {
-            *self = self.lane.join();
+        let mut line = self.lane.line();
+        if !self.place.has_joined() {
+            self.place.as_ref().join(&mut line); // A fork has emptied the line.
         }
-        let line = self.lane.line();
-        // SAFETY: we hold the latch.
-        let _old = unsafe { self.ticket().data.replace(Some(waker)) };
-        let is_head = line.is_head(self.ticket());
+        let _old = line.replace_waker(&self.place, waker);
+        let is_head = line.is_head(&self.place);
         drop(line);
         is_head
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        let mut line = self.lane.line();
-        // SAFETY: `join` put it in this line, and no fork has emptied that.
-        let was_head = self.forks == sys::forks() && unsafe { line.remove(self.ticket()) };
-        let task = line.head().filter(|_| was_head).and_then(|next| {
-            line.wake(next);
-            // SAFETY: we hold the latch.
-            unsafe { next.data.replace(None) }
-        });
-        drop(line);
-        // SAFETY: it came from a box, and is in no line now.
-        drop(unsafe { Box::from_raw(self.ticket.as_ptr()) });
-        if let Some(task) = task {
-            task.wake();
-        }
     }
 }
 

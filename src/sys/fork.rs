@@ -27,7 +27,6 @@ pub(crate) use run_in_forked_child;
 
 /// How many forks lie between the first process and this one. If it changes while
 /// user code runs, the other threads are gone, and so are all tickets.
-#[cfg(any(feature = "combine", feature = "retry"))]
 #[inline]
 pub(crate) fn forks() -> u32 {
     use core::sync::atomic::{AtomicU32, Ordering::Relaxed};

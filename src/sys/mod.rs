@@ -26,10 +26,8 @@ pub(crate) mod atomic {
 
 #[cfg(feature = "std")]
 pub(crate) use cell::UnsafeCell;
-#[cfg(any(feature = "combine", feature = "retry"))]
-pub(crate) use fork::forks;
 #[cfg(feature = "std")]
-pub(crate) use fork::run_in_forked_child;
+pub(crate) use fork::{forks, run_in_forked_child};
 pub(crate) use pause::pause;
 #[cfg(any(feature = "retry", feature = "pace"))]
 pub(crate) use random::entropy;

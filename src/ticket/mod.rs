@@ -11,6 +11,9 @@
 //! stays small, it can be freed while its last user is still closing the line, and
 //! a forked child can forget the tickets of the threads that it does not have.
 //!
+//! A waiter owns its ticket through a [`Place`]. Its [`Kind`] says what the ticket carries,
+//! how it is woken, and which table has its lines.
+//!
 //! Invariants:
 //!
 //! 1. Links are read and written only through a [`Line`], which holds the latch.
@@ -19,8 +22,11 @@
 //!    addresses may be used, as futex keys.
 
 mod latch;
+mod place;
 mod signal;
 mod spin;
+#[cfg(feature = "retry")]
+mod task;
 mod tree;
 mod yielding;
 
@@ -28,8 +34,11 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use latch::Latch;
+pub(crate) use place::{Left, Place};
 pub(crate) use signal::{Signal, Wake, has_passed};
 pub(crate) use spin::Spin;
+#[cfg(feature = "retry")]
+pub(crate) use task::ThreadOrTask;
 use tree::Branches;
 pub(crate) use yielding::{CONCURRENT_WAKES, YIELDS_PER_SLEEP, yield_if_cheap};
 
@@ -38,10 +47,45 @@ use crate::sys::UnsafeCell;
 /// A pointer to a ticket, or the end of a chain.
 pub(crate) type Link<T> = Latched<Option<NonNull<Ticket<T>>>>;
 
-/// One thread's place in a line, and what others need to know about it.
-pub(crate) struct Ticket<T> {
-    pub(crate) signal: Signal,
+/// What a ticket carries. Implement it with [`lines`].
+pub(crate) trait Kind: Sized + Sync + 'static {
+    /// How the owner is woken.
+    type Signal: Waking;
+    /// What each latch of the table guards besides its lines.
+    type State: Send;
+
+    fn queues_at(address: usize) -> &'static Queues<Self>;
+}
+
+/// A way to wake the owner of a ticket.
+pub(crate) trait Waking {
+    const NEW: Self;
+
+    /// What is left to do once the latch is released. Dropping it does that.
+    type Wake;
+
+    /// # Safety
+    ///
+    /// The caller holds the latch of the ticket's line.
+    unsafe fn begin_wake(&self) -> Option<Self::Wake>;
+}
+
+/// For a ticket whose owner is woken through another.
+impl Waking for () {
+    const NEW: Self = ();
+
+    type Wake = ();
+
+    unsafe fn begin_wake(&self) -> Option<()> {
+        None
+    }
+}
+
+/// One waiter's node in a line, and what others need to know about it.
+pub(crate) struct Ticket<T: Kind> {
+    pub(crate) signal: T::Signal,
     pub(crate) data: T,
+    is_in_line: Latched<bool>,
     key: Latched<usize>,
     behind: Latched<NonNull<Self>>,
     ahead: Latched<NonNull<Self>>,
@@ -49,18 +93,21 @@ pub(crate) struct Ticket<T> {
     branches: Branches<T>,
 }
 
-impl<T> Ticket<T> {
-    pub(crate) const fn new(data: T) -> Self {
+impl<T: Kind> Ticket<T> {
+    const fn new(data: T) -> Self {
         Self {
-            signal: Signal::new(),
+            signal: T::Signal::NEW,
             data,
+            is_in_line: Latched::new(false),
             key: Latched::new(0),
             behind: Latched::new(NonNull::dangling()),
             ahead: Latched::new(NonNull::dangling()),
             branches: Branches::new(),
         }
     }
+}
 
+impl<T: Kind<Signal = Signal>> Ticket<T> {
     /// Wakes the owner of a ticket that is in no line, and may free it at once.
     ///
     /// # Safety
@@ -92,49 +139,49 @@ impl<V: Copy> Latched<V> {
     }
 }
 
-impl<T> Link<T> {
+impl<T: Kind> Link<T> {
     fn take(&self) -> Option<NonNull<Ticket<T>>> {
         self.get().inspect(|_| self.set(None))
     }
 }
 
-/// Any number of lines behind one latch, which also guards an `S`.
+/// Any number of lines behind one latch.
 #[repr(C)] // Keeps the heads in the cache line of the latch.
-pub(crate) struct Queues<T, S = ()> {
+pub(crate) struct Queues<T: Kind> {
     latch: Latch,
     heads: Branches<T>,
-    state: UnsafeCell<S>,
+    state: UnsafeCell<T::State>,
 }
 
-// SAFETY: the latch guards the links, and other threads get only `&T`.
-unsafe impl<T: Sync, S: Send> Sync for Queues<T, S> {}
-// SAFETY: as above; nothing here belongs to one thread.
-unsafe impl<T: Sync, S: Send> Send for Queues<T, S> {}
+// SAFETY: the latch guards the links and the state, and other threads get only `&T`.
+unsafe impl<T: Kind> Sync for Queues<T> {}
 
-impl<T, S> Queues<T, S> {
-    pub(crate) const fn new(state: S) -> Self {
+impl<T: Kind> Queues<T> {
+    pub(crate) const fn new(state: T::State) -> Self {
         Self { latch: Latch::new(), heads: Branches::new(), state: UnsafeCell::new(state) }
     }
 
-    /// Takes the latch, which starves nobody, and opens the line for `key`.
-    pub(crate) fn open(&self, key: usize) -> Line<'_, T, S> {
+    fn open(&'static self, key: usize) -> Line<T> {
         self.latch.acquire();
         Line { queues: self, key, wakes: Default::default() }
     }
 }
 
-/// Defines `fn $name(key: usize)`, which opens that key's line in a table of its own.
+/// Makes a type a [`Kind`], with a table of lines of its own.
 macro_rules! lines {
-    (fn $name:ident() -> Line<$ticket:ty>) => {
-        $crate::ticket::lines!(fn $name() -> Line<$ticket, ()> = ());
+    ($kind:ty, woken by $signal:ty) => {
+        $crate::ticket::lines!($kind, woken by $signal, beside () = ());
     };
-    (fn $name:ident() -> Line<$ticket:ty, $state:ty> = $initial:expr) => {
-        fn $name(key: usize) -> $crate::ticket::Line<'static, $ticket, $state> {
-            use $crate::ticket::Queues;
-            $crate::sys::address_table!(
-                fn queues_at() -> Queues<$ticket, $state> = Queues::new($initial)
-            );
-            queues_at(key).open(key)
+    ($kind:ty, woken by $signal:ty, beside $state:ty = $initial:expr) => {
+        impl $crate::ticket::Kind for $kind {
+            type Signal = $signal;
+            type State = $state;
+
+            fn queues_at(address: usize) -> &'static $crate::ticket::Queues<Self> {
+                use $crate::ticket::Queues;
+                $crate::sys::address_table!(fn table() -> Queues<$kind> = Queues::new($initial));
+                table(address)
+            }
         }
     };
 }
@@ -142,22 +189,33 @@ pub(crate) use lines;
 
 /// Exclusive access to the line for one key. Keep it briefly, and run no user
 /// code meanwhile.
-pub(crate) struct Line<'a, T, S = ()> {
-    queues: &'a Queues<T, S>,
+pub(crate) struct Line<T: Kind> {
+    queues: &'static Queues<T>,
     key: usize,
     /// Dropped, and so made, after `drop` has released the latch.
-    wakes: [Cell<Option<Wake>>; 2],
+    wakes: [Cell<Option<<T::Signal as Waking>::Wake>>; 2],
 }
 
-impl<T, S> Drop for Line<'_, T, S> {
+impl<T: Kind> Drop for Line<T> {
     fn drop(&mut self) {
         self.queues.latch.release();
     }
 }
 
-impl<T, S> Line<'_, T, S> {
+impl<T: Kind> Line<T> {
+    /// Takes the latch, which starves nobody, and opens the line for `key`.
+    pub(crate) fn open(key: usize) -> Self {
+        T::queues_at(key).open(key)
+    }
+
+    /// Opens the line whose key is the address of `owner`.
+    #[inline]
+    pub(crate) fn of<O>(owner: &O) -> Self {
+        Self::open(core::ptr::from_ref(owner).addr())
+    }
+
     /// The state that all lines behind this latch share.
-    pub(crate) fn with_state<R>(&mut self, action: impl FnOnce(&mut S) -> R) -> R {
+    pub(crate) fn with_state<R>(&mut self, action: impl FnOnce(&mut T::State) -> R) -> R {
         // SAFETY: we hold the latch, and `&mut self` rules out a nested call.
         self.queues.state.with_mut(|state| action(unsafe { &mut *state }))
     }
@@ -193,7 +251,7 @@ impl<T, S> Line<'_, T, S> {
         self.link_to_head().get() == Some(ticket.into())
     }
 
-    /// Puts `ticket` at the back, and returns whether that made it the head.
+    /// Puts another thread's `ticket` at the back, and returns whether that made it the head.
     ///
     /// # Safety
     ///
@@ -208,16 +266,13 @@ impl<T, S> Line<'_, T, S> {
     /// # Safety
     ///
     /// As for `push`.
-    pub(crate) unsafe fn insert(
-        &mut self,
-        ticket: NonNull<Ticket<T>>,
-        precedes: impl Fn(&T) -> bool,
-    ) -> bool {
+    unsafe fn insert(&mut self, ticket: NonNull<Ticket<T>>, precedes: impl Fn(&T) -> bool) -> bool {
         let link = self.link_to_head();
         // SAFETY: the caller's promise, and invariant 2 for the other tickets.
         unsafe {
             let new = ticket.as_ref();
             new.key.set(self.key);
+            new.is_in_line.set(true);
             let Some(head) = link.get() else {
                 link.set(Some(ticket));
                 Self::join(ticket, ticket);
@@ -242,9 +297,10 @@ impl<T, S> Line<'_, T, S> {
     /// # Safety
     ///
     /// `ticket` is in this line.
-    pub(crate) unsafe fn remove(&mut self, ticket: &Ticket<T>) -> bool {
+    unsafe fn remove(&mut self, ticket: &Ticket<T>) -> bool {
         let (link, behind) = (self.link_to_head(), ticket.behind.get());
         let was_head = link.get() == Some(ticket.into());
+        ticket.is_in_line.set(false);
         // SAFETY: it is in the line, and so are its neighbours (invariant 2).
         unsafe {
             if behind == ticket.into() {
@@ -276,11 +332,11 @@ impl<T, S> Line<'_, T, S> {
         }
     }
 
-    /// Raises the signal of `ticket`. The system call, if one is needed, waits
+    /// Wakes the owner of `ticket`. The system call or the call of a waker is put off
     /// until the line is closed or two more tickets are woken.
     pub(crate) fn wake(&self, ticket: &Ticket<T>) {
-        // SAFETY: the reference outlives the call.
-        if let Some(wake) = unsafe { Signal::raise(&ticket.signal) } {
+        // SAFETY: we hold the latch.
+        if let Some(wake) = unsafe { ticket.signal.begin_wake() } {
             self.wakes[1].set(self.wakes[0].replace(Some(wake)));
         }
     }

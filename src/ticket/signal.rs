@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::Spin;
+use super::{Spin, Waking};
 use crate::sys::atomic::AtomicU32;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::{self, futex};
@@ -74,6 +74,17 @@ impl Signal {
 
     fn lower(&self) -> bool {
         self.0.swap(LOWERED, Acquire) == RAISED
+    }
+}
+
+impl Waking for Signal {
+    const NEW: Self = Self::new();
+
+    type Wake = Wake;
+
+    unsafe fn begin_wake(&self) -> Option<Wake> {
+        // SAFETY: the reference outlives the call.
+        unsafe { Self::raise(self) }
     }
 }
 

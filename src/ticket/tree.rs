@@ -8,16 +8,16 @@
 
 use core::ptr::NonNull;
 
-use super::{Latched, Link, Ticket};
+use super::{Kind, Latched, Link, Ticket};
 
 /// Four links and a latch fit in one cache line.
 const BITS_PER_LEVEL: u32 = 2;
 
 /// The root of a tree, or the part of it below one head. The latch guards it, and
 /// every ticket that it leads to is in a line, and so alive.
-pub(super) struct Branches<T>([Link<T>; 1 << BITS_PER_LEVEL]);
+pub(super) struct Branches<T: Kind>([Link<T>; 1 << BITS_PER_LEVEL]);
 
-impl<T> Branches<T> {
+impl<T: Kind> Branches<T> {
     pub(super) const fn new() -> Self {
         Self([const { Latched::new(None) }; _])
     }
@@ -74,13 +74,18 @@ impl<T> Branches<T> {
 
 #[cfg(all(test, not(feature = "model")))]
 mod tests {
+    use std::boxed::Box;
     use std::collections::VecDeque;
     use std::vec::Vec;
 
-    use super::super::Queues;
+    use super::super::{Left, Line, Place, lines};
     use super::*;
 
-    fn depth<T>(level: &Branches<T>) -> usize {
+    struct Number(usize);
+
+    lines!(Number, woken by ());
+
+    fn depth(level: &Branches<Number>) -> usize {
         let heads = level.0.iter().filter_map(|link| level.follow(link));
         heads.map(|head| 1 + depth(&head.branches)).max().unwrap_or(0)
     }
@@ -88,38 +93,39 @@ mod tests {
     #[test]
     fn lines_stay_whole_while_others_come_and_go() {
         const KEYS: usize = 200;
-        let (queues, mut rng) = (Queues::new(()), fastrand::Rng::with_seed(1));
-        let tickets = Vec::from_iter((0..2 * KEYS).map(Ticket::new));
+        let places = Vec::from_iter((0..2 * KEYS).map(|at| Box::pin(Place::new(Number(at)))));
+        let (mut latch, mut rng) = (Line::open(0), fastrand::Rng::with_seed(1));
         let mut expected = std::vec![VecDeque::new(); KEYS];
         for _ in 0..20_000 {
-            let number = rng.usize(..tickets.len());
-            let (mut line, ours) = (queues.open(number % KEYS), &mut expected[number % KEYS]);
-            let at_front = rng.bool();
-            // SAFETY: `expected` says whether it is in the line, and all outlive the loop.
-            unsafe {
-                if let Some(place) = ours.iter().position(|&other| other == number) {
-                    assert_eq!(line.remove(&tickets[number]), place == 0);
-                    ours.remove(place);
+            let (number, at_front) = (rng.usize(..places.len()), rng.bool());
+            let (place, ours) = (places[number].as_ref(), &mut expected[number % KEYS]);
+            latch.with_key(number % KEYS, |line| {
+                if let Some(index) = ours.iter().position(|&other| other == number) {
+                    assert_eq!(place.leave(line) == Left::Head, index == 0);
+                    ours.remove(index);
                 } else {
-                    line.insert((&tickets[number]).into(), |_| at_front);
+                    place.join_ahead(line, |_| at_front);
                     ours.insert(if at_front { 0 } else { ours.len() }, number);
                 }
-            }
-            drop(line);
+            });
             let key = rng.usize(..KEYS);
-            assert!(queues.open(key).tickets().map(|ticket| &ticket.data).eq(&expected[key]));
+            latch.with_key(key, |line| {
+                assert!(line.tickets().map(|ticket| &ticket.data.0).eq(&expected[key]));
+            });
         }
+        drop((latch, places));
+        assert_eq!(depth(&Line::open(0).queues.heads), 0, "a dropped place stayed in its line");
     }
 
     #[test]
     fn a_search_among_thousands_of_lines_passes_few() {
         for stride in [1, 8, 4_096, 2 << 20] {
-            let (queues, tickets) = (Queues::new(()), Vec::from_iter((0..1_024).map(Ticket::new)));
-            for ticket in &tickets {
-                // SAFETY: it is new, and outlives every use of the queues.
-                unsafe { queues.open(ticket.data * stride).push(ticket.into()) };
+            let places = Vec::from_iter((0..1_024).map(|at| Box::pin(Place::new(Number(at)))));
+            let mut latch = Line::open(1);
+            for place in &places {
+                latch.with_key(place.data.0 * stride, |line| place.as_ref().join(line));
             }
-            assert!((5..=9).contains(&depth(&queues.heads)), "{}", depth(&queues.heads));
+            assert!((5..=9).contains(&depth(&latch.queues.heads)));
         }
     }
 }

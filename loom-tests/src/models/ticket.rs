@@ -1,22 +1,30 @@
 //! The ticket queue and its latch.
 
 use std::cell::Cell;
+use std::pin::pin;
 
 use super::Count;
 use crate::checker::Model;
 use crate::checker::world::{reach, reach_if, settle, sleepers};
-use crate::ticket::{Queues, Signal, Spin, Ticket};
+use crate::ticket::{self, Place, Signal, Spin};
+
+/// Which thread has the ticket.
+struct Owner(usize);
+
+ticket::lines!(Owner, woken by Signal);
+
+type Line = ticket::Line<Owner>;
 
 fn latch_counts(model: Model, threads: u32, rounds: u32) {
     model.check(
-        || (Queues::<()>::new(()), Count::default()),
-        move |(queues, count), _| {
+        Count::default,
+        move |count, _| {
             for _ in 0..rounds {
-                let _line = queues.open(0);
+                let _line = Line::open(0);
                 count.add();
             }
         },
-        move |(_, count)| assert_eq!(count.get(), threads * rounds),
+        move |count| assert_eq!(count.get(), threads * rounds),
     );
 }
 
@@ -32,9 +40,9 @@ fn the_latch_excludes_and_wakes() {
 #[test]
 fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
     Model::threads(2).must_reach(&["claimed"]).check(
-        || (Queues::<()>::new(()), Cell::new(false)),
-        |(queues, is_served), thread| {
-            let line = queues.open(0);
+        || Cell::new(false),
+        |is_served, thread| {
+            let line = Line::open(0);
             if thread == 0 {
                 return is_served.set(true);
             }
@@ -42,7 +50,7 @@ fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
             settle();
             let has_claimed = sleepers() == 1;
             drop(line);
-            let _line = queues.open(0);
+            let _line = Line::open(0);
             assert!(!has_claimed || is_served.get(), "starved of the latch");
             reach_if(has_claimed, "claimed");
         },
@@ -54,23 +62,18 @@ fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
 fn lines_that_share_a_latch_stay_apart() {
     // Threads 0 and 2 share a key. Thread 1 has another, on the same branch of the tree.
     Model::threads(3).preemptions(2).must_reach(&["queued behind another"]).check(
-        || Queues::<usize>::new(()),
-        |queues, thread| {
-            let (key, ticket) = (thread % 2 * 5, Ticket::new(thread));
-            // SAFETY: it is removed below.
-            if !unsafe { queues.open(key).push((&ticket).into()) } {
+        || (),
+        |(), thread| {
+            let (key, place) = (thread % 2 * 5, pin!(Place::new(Owner(thread))));
+            if !place.as_ref().join(&mut Line::open(key)) {
                 reach("queued behind another");
-                ticket.signal.wait(Spin::NONE, None);
+                place.signal.wait(Spin::NONE, None);
             }
-            let mut line = queues.open(key);
-            // SAFETY: it was pushed above.
-            assert!(unsafe { line.remove(&ticket) }, "it was woken out of turn");
-            if let Some(next) = line.head() {
-                assert_eq!(next.data, 2 - thread);
-                line.wake(next);
-            }
+            let line = Line::open(key);
+            assert!(line.is_head(&place), "it was woken out of turn");
+            assert!(line.tickets().all(|ticket| ticket.data.0 % 2 == thread % 2));
         },
-        |queues| assert!([0, 5].into_iter().all(|key| queues.open(key).head().is_none())),
+        |()| assert!([0, 5].into_iter().all(|key| Line::open(key).head().is_none())),
     );
 }
 

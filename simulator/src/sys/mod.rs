@@ -93,6 +93,10 @@ pub(crate) const fn shrunk(count: usize) -> usize {
     count
 }
 
+pub(crate) fn forks() -> u32 {
+    0
+}
+
 pub(crate) fn light_fence() {}
 
 pub(crate) fn prefetch_for_write<T>(value: &T) {
