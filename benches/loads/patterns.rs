@@ -18,6 +18,8 @@ pub enum Pattern {
     /// Sections of 1 µs that arrive at 200,000 a second in all, whatever happens.
     /// A wait counts from when its section was due.
     FixedRate,
+    /// The same, straight after a spell in which every thread locks without a pause.
+    FixedRateAfterSpell,
     /// Sections of 100 ns, and one in a thousand sleeps for 100 µs; 500 ns outside.
     SleepingHolder,
     /// Thread 0 holds for 300 µs and relocks at once. The others lock, then sleep
@@ -35,6 +37,7 @@ impl Program for Pattern {
             Self::TwoPeaked => "two-peaked sections",
             Self::Bursts => "bursts",
             Self::FixedRate => "fixed-rate arrivals",
+            Self::FixedRateAfterSpell => "fixed-rate arrivals after a busy spell",
             Self::SleepingHolder => "holders that sleep",
             Self::Relocker(pause) => return format!("beside a relocker, every {pause:?}"),
             Self::LowPriority => "one thread at nice 19",
@@ -44,6 +47,7 @@ impl Program for Pattern {
 
     fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
         let count = &K::new(0_u64);
+        let spell_ends = Instant::now() + Duration::from_millis(30);
         let work = |nanos: f64| Work::new(Duration::from_nanos(nanos as u64));
         let sample = harness::run(plan, |thread| {
             let mut rng = fastrand::Rng::with_seed(thread as u64);
@@ -51,7 +55,7 @@ impl Program for Pattern {
                 Self::Random => [300.0, 700.0].map(|mean| -mean * (1.0 - rng.f64()).ln()),
                 Self::TwoPeaked => [if rng.u32(..100) == 0 { 30_000.0 } else { 30.0 }, 200.0],
                 Self::Bursts => [0.0, if index % 50 == 49 { 20_000.0 } else { 0.0 }],
-                Self::FixedRate => [1_000.0, 0.0],
+                Self::FixedRate | Self::FixedRateAfterSpell => [1_000.0, 0.0],
                 Self::SleepingHolder | Self::LowPriority => [100.0, 500.0],
                 Self::Relocker(_) => [if thread == 0 { 300_000.0 } else { 0.0 }, 0.0],
             };
@@ -60,6 +64,9 @@ impl Program for Pattern {
             let is_special = thread == 0 && matches!(self, Self::Relocker(_) | Self::LowPriority);
             if is_special && self == Self::LowPriority {
                 lower_priority();
+            }
+            while self == Self::FixedRateAfterSpell && Instant::now() < spell_ends {
+                (0..100).for_each(|_| drop(K::lock(count)));
             }
             let (period, mut due) = (Duration::from_micros(5) * plan.threads as u32, None);
             move |probe: &mut Probe| {
@@ -70,7 +77,7 @@ impl Program for Pattern {
                     thread::sleep(pause);
                 }
                 let mut start = probe.start_wait().filter(|_| !is_special);
-                if self == Self::FixedRate {
+                if matches!(self, Self::FixedRate | Self::FixedRateAfterSpell) {
                     let due = due.get_or_insert_with(|| Instant::now() + period.mul_f64(rng.f64()));
                     *due += period;
                     thread::sleep(*due - Instant::now());

@@ -88,6 +88,8 @@ const fn nanos(nanos: u64) -> Duration {
 
 const HOSTILE: [(u64, u64); 4] = [(0, 0), (20, 100), (1_000, 2_000), (10_000, 0)];
 const JOBS: JobQueue = JobQueue { capacity: 16, job: nanos(200), notify: Notify::AfterUnlock };
+const OCCASIONAL: [Occasional; 3] =
+    [Occasional::nanos(20, 0), Occasional::nanos(200, 200), Occasional::nanos(2_000, 500)];
 const NOTIFIES: [Notify; 2] = [Notify::AfterUnlock, Notify::UnderLock];
 
 use View::{Everyone, Ratios, Waits};
@@ -115,11 +117,8 @@ pub const SUITES: &[Suite] = &[
     suite("relock", Waits, 200, 5, || {
         grid([100_000, 2_000_000].map(nanos).map(Pattern::Relocker), &[2], Program::cell)
     }),
-    suite("occasional", Waits, 130, 5, || {
-        let loads = [(20, 0), (200, 200), (2_000, 500)]
-            .map(|(inside, outside)| Occasional { inside: nanos(inside), outside: nanos(outside) });
-        grid(loads, &[9, 33], Program::cell)
-    }),
+    suite("occasional", Waits, 130, 5, || grid(OCCASIONAL, &[9, 33], Program::cell)),
+    suite("occasional-timed", Waits, 200, 5, || grid(OCCASIONAL, &[9, 33], Occasional::timed_cell)),
     suite("slow-stores", Waits, 1_000, 1, || vec![SlowStores.cell(2)]),
     suite("timeouts", Ratios, 100, 5, || {
         let loads = [(100, 1), (1_000, 5), (10_000, 5), (1_000, 50)]
@@ -146,7 +145,9 @@ pub const SUITES: &[Suite] = &[
         let threads = &[3, 17, 101, 1_023];
         join([grid(patterns, threads, Program::cell), grid(scatters, threads, Program::cell)])
     }),
-    suite("arrivals", Waits, 100, 5, || grid([Pattern::FixedRate], &[5, 101], Program::cell)),
+    suite("arrivals", Waits, 100, 5, || {
+        grid([Pattern::FixedRate, Pattern::FixedRateAfterSpell], &[5, 101], Program::cell)
+    }),
     suite(ONE_CPU, Ratios, 40, 5, || {
         join([counting(HOSTILE, &[2, 8, 64]), grid([JOBS], &[2, 8, 64], Program::cell)])
     }),
@@ -187,6 +188,9 @@ pub const SUITES: &[Suite] = &[
     suite("cas-alone", Ratios, 50, 9, || updating([(0, 0)], &[1], Against::NoBackoff)),
     suite("cas-hot", Ratios, 40, 5, || {
         updating([(0, 0)], &[2, 4, 16, 64, 256], Against::Crossbeam)
+    }),
+    suite("cas-waits", Waits, 40, 5, || {
+        updating([(0, 0), (50, 150), (2_000, 2_000)], &[2], Against::Crossbeam)
     }),
     suite("cas-grid", Ratios, 30, 5, || {
         updating(iproduct!([0, 50, 400], [0, 50, 150, 2_000]), &[2, 16], Against::FixedDelays)

@@ -7,7 +7,7 @@ use harness::{Cell, Contender, Plan, Probe, Role, Sample, Work, is_winding_down}
 use super::mutexes::{Breakstep, Kind, ParkingLot, ParkingLot012, Program, WithCondvar};
 
 /// A family of mutexes that can give up waiting. std's and usync's cannot.
-trait Timed: Kind {
+pub trait Timed: Kind {
     fn try_lock_for(mutex: &Self::Mutex<u64>, timeout: Duration) -> Option<Self::Guard<'_, u64>>;
 }
 

@@ -1,6 +1,17 @@
 //! Waiting at random.
 
-mod heat;
+#[cfg(all(feature = "std", not(target_family = "wasm")))]
+mod memory;
+#[cfg(not(all(feature = "std", not(target_family = "wasm"))))]
+mod memory {
+    pub(super) fn count_loss(_step: u32) -> Option<u64> {
+        None
+    }
+
+    pub(super) fn come_back() {}
+
+    pub(super) fn forget() {}
+}
 
 use core::cell::Cell;
 use core::time::Duration;
@@ -13,10 +24,9 @@ const FREE_LOSSES: u32 = 2;
 /// The default ceiling of the first spin that waits. Some loops spin while another
 /// thread finishes an operation, which takes about this long.
 const SPIN_BASE_NANOS: u64 = 128;
-/// The default ceiling of any spin, and the wait on a hot word. Two threads that
-/// fight over a cache line waste a microsecond or two, so a delay must be ten times
-/// that to pay.
-const SPIN_CAP_NANOS: u64 = 32_768;
+/// The default ceiling of any spin. It is long enough that a hundred threads which come
+/// back from it are not a crowd themselves.
+const SPIN_CAP_NANOS: u64 = 131_072;
 /// The first snooze: about one pause, as the awaited store is usually that near.
 const SNOOZE_BASE_NANOS: u64 = 32;
 /// The last snooze that spins. Beyond it, the other thread is likely preempted.
@@ -155,11 +165,13 @@ impl Backoff {
     /// Backs off after losing a race. It never yields or sleeps.
     ///
     /// By default the first two losses are retried at once. Then waits, which grow
-    /// from about 0.1 to 33 µs, alternate with immediate retries: a loop that retries
+    /// from about 0.1 to 131 µs, alternate with immediate retries: a loop that retries
     /// with the value its last CAS returned is sure to lose just after a wait.
     ///
-    /// With `std`, a thread that keeps losing twice a microsecond or more, and has no
-    /// call to [`snooze`](Self::snooze), takes the longest wait at once.
+    /// With `std`, a thread also remembers its losses until it calls [`snooze`](Self::snooze).
+    /// If it keeps losing twice a microsecond or more, it waits for up to 33 µs at once. So
+    /// does one whose attempts slow down because many cores queue for the word, and if that
+    /// goes on, its waits grow to the longest.
     #[inline(always)]
     pub fn spin(&self) {
         self.wait(Settings::spin);
@@ -223,7 +235,12 @@ impl Settings {
     fn spin(&self, step: u32, previous: u64) -> u64 {
         let (ladder, rung) = match self.ladder {
             Some(ladder) => (ladder, step),
-            None if step < FREE_LOSSES && heat::count_loss() => (Ladder::SPIN, u32::MAX),
+            None if let Some(cap) = memory::count_loss(step) => {
+                let nanos = self.draw(Ladder { base: cap, cap }, 0, step, previous);
+                sys::pause(nanos);
+                memory::come_back();
+                return nanos;
+            }
             // Every other step waits, so each wait is four times the last.
             None if step >= FREE_LOSSES && step.is_multiple_of(2) => {
                 (Ladder::SPIN, step - FREE_LOSSES)
@@ -238,7 +255,7 @@ impl Settings {
     #[cold]
     #[inline(never)]
     fn snooze(&self, step: u32, previous: u64) -> u64 {
-        heat::forget();
+        memory::forget();
         let ladder = self.ladder.unwrap_or(Ladder::SNOOZE);
         // A ladder that never passes its cap must still come to yield.
         let is_spun_out =
