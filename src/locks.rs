@@ -41,7 +41,7 @@ use crate::tuned::{self, Adaptive, Fifo};
 ///
 /// # The bound
 ///
-/// A thread that finds the lock held spins for a few microseconds, and then yields
+/// A thread that finds the lock held spins for a few microseconds, and may then yield
 /// between looks, 64 looks at most. Then it draws a ticket and sleeps. Tickets are served
 /// in order. Running threads may overtake the first ticket for one *turn*; then the lock
 /// is reserved for it. With `n` tickets up to and including yours:

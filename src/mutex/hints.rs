@@ -10,8 +10,8 @@ sys::thread_local! {
     static CONTENDED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-/// Notes that this thread has found a lock held or has ended a turn. Returns how many
-/// nanoseconds ago it last did.
+/// Notes that this thread has found a lock held, has waited for one, or has ended a turn.
+/// Returns how many nanoseconds ago it last did.
 pub(crate) fn note_contention() -> u64 {
     let (last, now) = (CONTENDED_AT.get(), sys::now());
     CONTENDED_AT.set(Some(now));

@@ -32,7 +32,7 @@ const LONGEST_GAP: u64 = 8_000;
 const QUIET_GAP: u64 = 1_000;
 /// A hold that lasts longer may mean that the holder is waiting for this very CPU.
 const SPIN: u64 = 3_000;
-/// The same, among timeouts or in strict order. There a holder that runs out of its time
+/// The same, in a crowd with timeouts or in strict order. There a holder that runs out of its time
 /// slice would set off a collapse, and threads that yield early seldom use one up.
 const SHORT_SPIN: u64 = 300;
 /// A racer queues after this many yields.
@@ -102,7 +102,7 @@ impl Racer {
         if is_heavy && (sight.is_full || probes) {
             return (Self::default(), Advice::Rest);
         }
-        let yields_early = sight.is_timed || sight.is_fifo;
+        let yields_early = (sight.is_timed && is_heavy) || sight.is_fifo;
         let racer = Self {
             waited: 0,
             spin: if yields_early { SHORT_SPIN } else { SPIN },

@@ -40,6 +40,7 @@ fn yield_for(nanos: u64) {
     while sys::now() < until {
         sys::yield_now();
     }
+    hints::note_contention();
 }
 
 impl<P: Policy> Lock<P> {
@@ -101,6 +102,7 @@ impl<P: Policy> Lock<P> {
         drop(line);
         let held = (is_head || ticket.signal.wait(Self::spin_in_line(), deadline))
             && self.wait_as_head(&ticket, deadline);
+        hints::note_contention();
         self.leave(&ticket, held)
     }
 
