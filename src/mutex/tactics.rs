@@ -13,8 +13,8 @@
 //! 2. While the lock is full, heavy threads queue at once. While it has no line, now and
 //!    then one of them queues to judge it.
 //! 3. Any other thread is a *racer*, which spins, then yields, and then queues.
-//! 4. A light racer yields only to a full lock. Otherwise the other threads are running, so
-//!    a yield would cost it their time slices, whereas a sleeper is woken at once.
+//! 4. Unless the lock is full, a light racer yields only while yields have been cheap. Heavy
+//!    threads would keep its CPU for their time slices, whereas a sleeper is woken at once.
 //!
 //! All times are in nanoseconds.
 
@@ -57,7 +57,7 @@ pub(super) enum Advice {
     Pause(u64),
     /// Yield at least once, and until this long has passed.
     Yield(u64),
-    /// Yield once, unless that has lately cost whole time slices. If so, the head sleeps.
+    /// Yield once, unless that has lately cost whole time slices. If so, rest.
     GiveWay,
 }
 
@@ -73,6 +73,8 @@ pub(super) struct Racer {
     spin: u64,
     gap_share: u64,
     yields_left: u32,
+    /// It yields only while that is cheap.
+    is_wary: bool,
 }
 
 #[derive(Default)]
@@ -107,7 +109,8 @@ impl Racer {
             waited: 0,
             spin: if yields_early { SHORT_SPIN } else { SPIN },
             gap_share: if sight.has_line { 1 } else { GAP_SHARE },
-            yields_left: if is_heavy || sight.is_full || yields_early { YIELDS } else { 0 },
+            yields_left: YIELDS,
+            is_wary: !(is_heavy || sight.is_full || yields_early),
         };
         // Reading the clock has taken up part of the first gap.
         (racer, Advice::Pause(SHORTEST_GAP / 2))
@@ -126,7 +129,7 @@ impl Racer {
             Advice::Pause(gap)
         } else if let Some(left) = self.yields_left.checked_sub(1) {
             self.yields_left = left;
-            Advice::Yield(gap)
+            if self.is_wary { Advice::GiveWay } else { Advice::Yield(gap) }
         } else {
             Advice::Rest
         }
@@ -187,13 +190,14 @@ mod tests {
 
     use super::*;
 
-    /// How often a thread pauses and yields before it queues for a lock that stays held.
+    /// How often a thread pauses and yields before it queues for a lock that stays held,
+    /// if yields have been dear.
     fn steps(sight: FirstSight) -> (usize, usize) {
         let (mut racer, first) = Racer::begin(FirstSight { random: 1, ..sight });
         let held = || RacerSight { is_free: false, has_lost: false, random: 0 };
         let advice = core::iter::successors(Some(first), |_| Some(racer.advise(held())));
         let (pauses, yields): (Vec<_>, Vec<_>) = advice
-            .take_while(|&advice| advice != Advice::Rest)
+            .take_while(|advice| !matches!(advice, Advice::Rest | Advice::GiveWay))
             .partition(|advice| matches!(advice, Advice::Pause(_)));
         (pauses.len(), yields.len())
     }

@@ -79,7 +79,8 @@ impl<P: Policy> Lock<P> {
                 Advice::Pause(_) if !sys::has_other_cpus() => sys::yield_now(),
                 Advice::Pause(nanos) => _ = sys::pause(nanos),
                 Advice::Yield(nanos) => yield_for(nanos),
-                Advice::GiveWay => _ = ticket::yield_if_cheap(),
+                Advice::GiveWay if ticket::yield_if_cheap() => {}
+                Advice::GiveWay => break,
             }
             let has_lost = step == Advice::Try;
             advice = racer.advise(RacerSight {
