@@ -17,7 +17,7 @@ use std::time::Instant;
 use crate::mutex::{Guard, Lock, Policy, RawMutex, Waiter};
 use crate::sys;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
-use crate::ticket::{self, Latched, Left, Line, Link, Place, Spin, Ticket, has_passed};
+use crate::ticket::{self, Left, Line, Place, Spin, Ticket, has_passed};
 
 /// How long the first waiter spins. A reply from a running thread usually takes
 /// less, and then neither side makes a system call.
@@ -32,11 +32,9 @@ struct Sleeper {
     mutex: *const (),
     way_back: NonNull<Ticket<Waiter>>,
     deadline: Option<Instant>,
-    /// The next ticket that the same call has notified.
-    next_notified: Link<Self>,
 }
 
-// SAFETY: only the call that has notified the ticket uses its link, and the rest is constant.
+// SAFETY: it is constant.
 unsafe impl Sync for Sleeper {}
 
 ticket::lines!(Sleeper, woken by ());
@@ -75,7 +73,6 @@ impl<P: Policy> RawCondvar<P> {
             mutex: ptr::from_ref(mutex).cast(),
             way_back: NonNull::from(&**way_back),
             deadline,
-            next_notified: Latched::new(None),
         }));
         let (place, signal) = (place.into_ref(), &way_back.signal);
         let is_first = place.join(&mut line);
@@ -121,28 +118,18 @@ impl<P: Policy> RawCondvar<P> {
 
     #[cold]
     fn notify_waiters(&self, at_most: usize) -> usize {
-        let (mut first, mut last, mut count) = (None, None::<&Sleeper>, 0);
         let mut line = Line::<Sleeper>::of(self);
-        while count < at_most
-            && let Some(ticket) = line.pop()
-        {
-            // SAFETY: once notified, its owner waits to be woken.
-            let sleeper = unsafe { &ticket.as_ref().data };
-            match last.replace(sleeper) {
-                Some(last) => last.next_notified.set(Some(ticket)),
-                None => first = Some(ticket),
-            }
-            count += 1;
-        }
+        // SAFETY: once notified, an owner waits to be woken.
+        let tickets = unsafe { line.take_out(at_most, |_| true) };
+        let count = tickets.len();
         self.has_waiters.store(line.head().is_some(), Relaxed);
         drop(line);
 
         // SAFETY: nobody else will wake these tickets, so until we pass one on, its owner
-        // keeps it and its mutex alive. `successors` reads each link before that.
+        // keeps it and its mutex alive.
         unsafe {
             let mutex_of = |ticket: &NonNull<Ticket<Sleeper>>| ticket.as_ref().data.mutex;
-            let next = |ticket: &NonNull<Ticket<Sleeper>>| ticket.as_ref().data.next_notified.get();
-            let mut tickets = iter::successors(first, next).peekable();
+            let mut tickets = tickets.peekable();
             while let Some(ticket) = tickets.next() {
                 let address = mutex_of(&ticket);
                 let mutex = &*address.cast::<Lock<P>>();

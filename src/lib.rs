@@ -7,6 +7,7 @@
 //! | for                                         | use                          | feature   |
 //! | ------------------------------------------- | ---------------------------- | --------- |
 //! | a fast lock with a bound on waiting         | [`Mutex`], [`Condvar`]       | `std`     |
+//! | data that is mostly read                    | [`RwLock`]                   | `std`     |
 //! | other bounds, or strict order               | [`tuned`], [`FairMutex`]     | `std`     |
 //! | a CAS loop                                  | [`cas`], [`Backoff`]         | none      |
 //! | a slow optimistic update among fast ones    | [`cas::Arbiter`]             | `std`     |
@@ -18,7 +19,7 @@
 //!
 //! Only `std` is on by default. Without it the crate is `no_std` and needs no
 //! allocator. `tokio` adds conveniences to `retry` and `pace`. `arc_lock`, `send_guard` and
-//! `serde` are as in parking_lot, and `parking_lot` re-exports its `RwLock` and `Once`.
+//! `serde` are as in parking_lot, and `parking_lot` adds its `Once` and `RecursiveRwLock`.
 
 #![no_std]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -49,10 +50,14 @@ mod condvar;
 mod locks;
 #[cfg(feature = "std")]
 mod mutex;
+#[cfg(feature = "parking_lot")]
+mod once;
 #[cfg(feature = "pace")]
 pub mod pace;
 #[cfg(feature = "retry")]
 pub mod retry;
+#[cfg(feature = "std")]
+mod rwlock;
 #[cfg(feature = "std")]
 pub mod tuned;
 
@@ -68,6 +73,10 @@ pub use backoff::Backoff;
 pub use jitter::Jitter;
 #[cfg(feature = "std")]
 pub use locks::*;
+#[cfg(feature = "parking_lot")]
+pub use once::{Once, OnceState};
+#[cfg(feature = "std")]
+pub use rwlock::{RawRwLock, aliases::*};
 #[cfg(any(feature = "retry", feature = "pace"))]
 pub use setting::InvalidSetting;
 

@@ -7,16 +7,6 @@ pub use lock_api;
 pub use lock_api::WaitTimeoutResult;
 #[cfg(feature = "arc_lock")]
 pub use lock_api::{ArcMutexGuard, ArcReentrantMutexGuard};
-#[cfg(all(feature = "arc_lock", feature = "parking_lot"))]
-pub use lock_api::{ArcRwLockReadGuard, ArcRwLockUpgradableReadGuard, ArcRwLockWriteGuard};
-#[cfg(feature = "parking_lot")]
-#[doc(no_inline)]
-pub use parking_lot::{
-    MappedRecursiveRwLockReadGuard, MappedRecursiveRwLockWriteGuard, MappedRwLockReadGuard,
-    MappedRwLockWriteGuard, Once, OnceState, RawRwLock, RawRwLockRecursive, RecursiveRwLock,
-    RecursiveRwLockReadGuard, RecursiveRwLockUpgradableReadGuard, RecursiveRwLockWriteGuard,
-    RwLock, RwLockReadGuard, RwLockUpgradableReadGuard, RwLockWriteGuard,
-};
 
 pub use crate::mutex::RawThreadId;
 use crate::tuned::{self, Adaptive, Fifo};

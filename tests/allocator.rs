@@ -72,6 +72,20 @@ fn waiting_allocates_nothing<P: Policy>() {
 }
 
 #[test]
+fn reading_and_writing_allocate_nothing() {
+    let lock = breakstep::RwLock::new(());
+    let allocations = on_threads(12, |thread| {
+        let before = ALLOCATIONS.get();
+        for round in thread..thread + 500 {
+            let _guard = if round % 100 == 0 { Ok(lock.write()) } else { Err(lock.read()) };
+            std::thread::sleep(Duration::from_micros(1));
+        }
+        ALLOCATIONS.get() - before
+    });
+    assert_eq!(allocations, [0; 12]);
+}
+
+#[test]
 fn combining_allocates_nothing() {
     let combiner = breakstep::combine::Combiner::new(());
     let allocations = on_threads(12, |_| {

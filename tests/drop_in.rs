@@ -41,6 +41,9 @@ fn auto_traits_match() {
             FairMutex<$data>, FairMutexGuard<'static, $data>, MappedFairMutexGuard<'static, $data>,
             ReentrantMutex<$data>, ReentrantMutexGuard<'static, $data>,
             MappedReentrantMutexGuard<'static, $data>,
+            RwLock<$data>, RwLockReadGuard<'static, $data>, RwLockWriteGuard<'static, $data>,
+            RwLockUpgradableReadGuard<'static, $data>, RecursiveRwLock<$data>,
+            MappedRwLockReadGuard<'static, $data>, MappedRwLockWriteGuard<'static, $data>,
         );)*};
     }
     holding!(u8, SendOnly, SyncOnly, Neither);
@@ -50,7 +53,10 @@ fn auto_traits_match() {
         RawMutex,
         RawFairMutex,
         RawCondvar,
-        RawThreadId
+        RawThreadId,
+        RawRwLock,
+        Once,
+        OnceState
     );
     assert_eq!(impls!(breakstep::MutexGuard<'static, u8>: Send), cfg!(feature = "send_guard"));
     assert_eq!(auto_traits!(breakstep::Backoff), auto_traits!(crossbeam_utils::Backoff));
@@ -60,6 +66,7 @@ fn auto_traits_match() {
 fn the_locks_are_small() {
     assert_eq!(size_of::<breakstep::Mutex<()>>(), 4);
     assert_eq!(size_of::<breakstep::Mutex<u32>>(), 8);
+    assert_eq!(size_of::<breakstep::RwLock<()>>(), 8);
     assert_eq!(size_of::<breakstep::Condvar>(), 1);
     assert_eq!(size_of::<breakstep::MutexGuard<u32>>(), size_of::<usize>());
 }
@@ -92,6 +99,11 @@ macro_rules! program {
             let table = RwLock::new(0);
             Once::new().call_once(|| *table.write() += 6);
             assert_eq!(*table.read(), 6);
+
+            let table = Arc::new(RwLock::new((7, 8)));
+            let owned = table.upgradable_read_arc();
+            let first = $krate::RwLockReadGuard::map(table.read(), |pair| &pair.0);
+            assert_eq!((*first, owned.1, table.try_write_arc().is_none()), (7, 8, true));
         }
     )*};
 }

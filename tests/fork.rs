@@ -292,3 +292,30 @@ fn a_forked_child_draws_other_delays_than_its_parent() {
         assert_ne!(ours, theirs);
     });
 }
+
+#[test]
+fn a_child_forgets_waiting_readers_and_survives_the_slots_of_the_other_threads() {
+    in_own_process(|| {
+        let (read, written) = (breakstep::RwLock::new(0), breakstep::RwLock::new(0));
+        thread::scope(|scope| {
+            let held = written.write();
+            spawn_sleepers(scope, || {
+                bias(&read);
+                drop((read.read(), written.read()));
+            });
+            if fork() {
+                finish(|| {
+                    drop(held);
+                    assert!(read.try_write().is_none(), "a reader that is gone still holds it");
+                    // SAFETY: those readers are gone, and nothing else refers to the lock.
+                    unsafe { (&raw const read).cast_mut().write(breakstep::RwLock::new(0)) };
+                    for lock in [&read, &written] {
+                        on_threads(8, |_| bias(lock));
+                        on_threads(8, |_| *lock.write() += 1);
+                        assert_eq!(*lock.try_write().unwrap(), 8);
+                    }
+                });
+            }
+        });
+    });
+}

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use breakstep::cas::{self, Arbiter};
 use breakstep::tuned::{Adaptive, Barging, Condvar, Fifo, Mutex, MutexGuard, Policy};
+use breakstep::{RwLock, RwLockReadGuard, RwLockUpgradableReadGuard, RwLockWriteGuard};
 use common::*;
 use fastrand::Rng;
 
@@ -67,6 +68,8 @@ fn soak() {
 struct Shared<P: Policy> {
     monitors: [(Mutex<u64, P>, Condvar<P>); 3],
     reentrant: breakstep::ReentrantMutex<std::cell::Cell<u64>>,
+    /// Two counts, which a reader must find equal.
+    rwlock: RwLock<[u64; 2]>,
     arbiter: Arbiter,
     word: AtomicU64,
     /// Notifications sent, less those received.
@@ -101,6 +104,7 @@ impl<P: Policy> Shared<P> {
                 self.reentrant.lock().set(outer.get() + 1);
                 return true;
             }
+            11..=16 => return self.read_or_write(rng, timeout),
             _ => Some(mutex.lock()),
         };
         let Some(mut held) = held else { return false };
@@ -128,6 +132,47 @@ impl<P: Policy> Shared<P> {
         true
     }
 
+    /// Returns whether it wrote.
+    fn read_or_write(&self, rng: &mut Rng, timeout: Duration) -> bool {
+        // Enough reads in a row to take slots.
+        for _ in 0..rng.u32(..40) {
+            let reading = match rng.u32(..32) {
+                0 => self.rwlock.try_read(),
+                1 => self.rwlock.try_read_for(timeout),
+                _ => Some(self.rwlock.read()),
+            };
+            let Some(mut counts) = reading else { continue };
+            match rng.u32(..1_024) {
+                0 => thread::yield_now(),
+                1 => RwLockReadGuard::bump(&mut counts),
+                _ => assert_eq!(counts[0], counts[1]),
+            }
+        }
+        let writing = match rng.u32(..8) {
+            0 => self.rwlock.try_write(),
+            1 => self.rwlock.try_write_for(timeout),
+            2 => Some(RwLockUpgradableReadGuard::upgrade(self.rwlock.upgradable_read())),
+            3 => self.rwlock.try_upgradable_read_for(timeout).and_then(|upgradable| {
+                RwLockUpgradableReadGuard::try_upgrade_for(upgradable, timeout).ok()
+            }),
+            _ => Some(self.rwlock.write()),
+        };
+        let Some(mut counts) = writing else { return false };
+        counts[0] += 1;
+        if rng.u32(..256) == 0 {
+            thread::yield_now();
+        }
+        counts[1] += 1;
+        let written = *counts;
+        match rng.u32(..8) {
+            0 => RwLockWriteGuard::unlock_fair(counts),
+            1 => assert_eq!(*RwLockWriteGuard::downgrade(counts), written),
+            2 => assert_eq!(*RwLockWriteGuard::downgrade_to_upgradable(counts), written),
+            _ => {}
+        }
+        true
+    }
+
     fn notify_everyone(&self) {
         for (mutex, condvar) in &self.monitors {
             let _held = mutex.lock();
@@ -141,6 +186,7 @@ fn mix<P: Policy>(threads: usize, length: Duration, seed: u64) -> u64 {
     let shared = Shared::<P> {
         monitors: Default::default(),
         reentrant: Default::default(),
+        rwlock: Default::default(),
         arbiter: Arbiter::new(),
         word: AtomicU64::new(0),
         in_flight: AtomicU64::new(0),
@@ -172,7 +218,8 @@ fn mix<P: Policy>(threads: usize, length: Duration, seed: u64) -> u64 {
     drop(finished);
     let [operations, added] = [0, 1].map(|index| counts.iter().map(|count| count[index]).sum());
     let locked: u64 = shared.monitors.iter().map(|(mutex, _)| *mutex.try_lock().unwrap()).sum();
-    assert_eq!(locked + shared.word.into_inner() + shared.reentrant.lock().get(), added);
+    let written = shared.rwlock.try_write().expect("the lock is free")[1];
+    assert_eq!(locked + written + shared.word.into_inner() + shared.reentrant.lock().get(), added);
     assert_eq!(shared.in_flight.into_inner(), 0, "a notification was lost or made up");
     operations
 }

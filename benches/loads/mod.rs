@@ -7,6 +7,7 @@ mod mutexes;
 mod occasional;
 mod patterns;
 mod programs;
+mod rwlocks;
 mod sleep_scale;
 mod sleepers;
 mod structures;

@@ -14,6 +14,7 @@ use super::patterns::{Blocked, Crowded, Pattern};
 use super::programs::{
     Cache, Collection, IdleNotify, JobQueue, Notify, Pool, RollCall, Rounds, Scatter,
 };
+use super::rwlocks::{Lone, Mixed};
 use super::sleepers::{BesideIdlers, SlowStores};
 use super::timeouts::{TimedLocks, TimedWaits};
 use super::{sleep_scale, structures};
@@ -65,6 +66,12 @@ fn grid<L: Copy>(
 fn counting(loads: impl IntoIterator<Item = (u64, u64)>, threads: &[usize]) -> Vec<Cell> {
     grid(loads, threads, |(inside, outside), threads| {
         Counting::nanos(inside, outside).cell(threads)
+    })
+}
+
+fn mixed(loads: impl IntoIterator<Item = (f64, (u64, u64))>, threads: &[usize]) -> Vec<Cell> {
+    grid(loads, threads, |(writes, (inside, outside)), threads| {
+        Mixed::nanos(writes, inside, outside).cell(threads)
     })
 }
 
@@ -185,6 +192,22 @@ pub const SUITES: &[Suite] = &[
         ])
     }),
     suite("idlers", Ratios, 100, 1, || grid([0, 16_000].map(BesideIdlers), &[1], Program::cell)),
+    suite("rw-rare", Ratios, 30, 5, || {
+        mixed(iproduct!([0.0, 0.000_1, 0.01], [(0, 0)]), &[2, 4, 32, 256])
+    }),
+    suite("rw-mixed", Ratios, 30, 5, || {
+        join([
+            mixed(iproduct!([0.1, 0.5, 1.0], [(0, 0)]), &[2, 4, 32, 256]),
+            mixed(iproduct!([0.001, 0.05, 0.5], [(50, 100), (1_000, 2_000)]), &[2, 4, 32, 256]),
+        ])
+    }),
+    suite("rw-alone", Ratios, 30, 7, || mixed(iproduct!([0.0, 0.1, 0.5, 1.0], [(0, 0)]), &[1])),
+    suite("rw-many-locks", Ratios, 30, 5, || {
+        grid(iproduct!([0.001, 0.2], [16, 10_000]), &[2, 64], |(writes, locks), threads| {
+            Mixed { locks, ..Mixed::nanos(writes, 0, 0) }.cell(threads)
+        })
+    }),
+    suite("rw-waits", Waits, 130, 5, || grid([Lone::Writer, Lone::Reader], &[3, 33], Lone::cell)),
     suite("cas-alone", Ratios, 50, 9, || updating([(0, 0)], &[1], Against::NoBackoff)),
     suite("cas-hot", Ratios, 40, 5, || {
         updating([(0, 0)], &[2, 4, 16, 64, 256], Against::Crossbeam)

@@ -23,13 +23,14 @@ pub fn for_suite(suite: &Suite, rows: &[Row]) -> String {
     format!("{body}\n\nSuite `{}`: {rounds} × {length:?}.", suite.name)
 }
 
-/// Loads down, thread counts across, and a summary for each of our contenders.
+/// Loads down, thread counts across, and a summary for each contender that is not a peer.
 fn ratios(rows: &[Row]) -> String {
+    let shown = || rows.iter().filter(|row| row.role != Role::Peer);
     let threads = Vec::from_iter(rows.iter().map(|row| row.threads).unique().sorted());
-    let names = Vec::from_iter(ours(rows).map(|row| &row.contender).unique());
+    let names = Vec::from_iter(shown().map(|row| &row.contender).unique());
     let line = |(load, name): (&String, &String)| {
         let figure = |&threads| {
-            let row = ours(rows)
+            let row = shown()
                 .find(|row| (&row.load, &row.contender, row.threads) == (load, name, threads));
             row.and_then(|row| {
                 Some(format!(
@@ -50,10 +51,10 @@ fn ratios(rows: &[Row]) -> String {
     let titles = ["× best peer (Mops), by threads".into()]
         .into_iter()
         .chain(threads.iter().map(usize::to_string));
-    let lines = ours(rows).map(|row| (&row.load, &row.contender)).unique().map(line);
+    let lines = shown().map(|row| (&row.load, &row.contender)).unique().map(line);
     let summary = |name: &&String| {
         let ratios = Vec::from_iter(
-            ours(rows).filter(|row| row.contender == **name).filter_map(|row| row.ratio),
+            shown().filter(|row| row.contender == **name).filter_map(|row| row.ratio),
         );
         let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
         let lowest = ratios.iter().copied().fold(f64::INFINITY, f64::min);

@@ -7,6 +7,7 @@ mod loads {
     pub mod cas;
     pub mod locks;
     pub mod mutexes;
+    pub mod rwlocks;
 }
 
 use std::io::{self, Write};
@@ -14,10 +15,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use harness::flags::{count, duration};
+use harness::flags::{count, duration, share};
 use harness::{Cell, Method, Role, Row};
 use loads::cas::{Against, Updating};
 use loads::locks::Counting;
+use loads::rwlocks::Mixed;
 
 /// Compares breakstep with its peers on this machine.
 ///
@@ -37,9 +39,12 @@ struct Options {
     /// Times between operations, up to 10ms
     #[arg(long, value_delimiter = ',', default_value = "0,1us", value_parser = work)]
     outside: Vec<Duration>,
-    /// Numbers of mutexes to pick from at random, up to 100000000
+    /// Numbers of locks to pick from at random, up to 100000000
     #[arg(long, value_delimiter = ',', default_value = "1", value_parser = count(1..=100_000_000))]
     locks: Vec<usize>,
+    /// Shares of writes for --load rwlock, such as 1%, 0.01 or 1/100 [default: 0.1%]
+    #[arg(long, value_delimiter = ',', value_parser = share)]
+    writes: Vec<f64>,
     /// The length of one run, from 1ms to 1h
     #[arg(long, default_value = "50ms", value_parser = run_length)]
     time: Duration,
@@ -55,6 +60,9 @@ struct Options {
 enum Load {
     /// A counter behind a mutex
     Mutex,
+    /// Two counters behind a reader-writer lock
+    #[value(alias = "rw-lock")]
+    Rwlock,
     /// One word, in a CAS loop that reloads it after a failure
     Cas,
     /// One word, in a CAS loop that retries with the value the failure returned
@@ -71,17 +79,22 @@ fn run_length(text: &str) -> Result<Duration, String> {
 
 impl Options {
     fn cells(&self) -> Result<Vec<Cell>, &'static str> {
-        if self.load != Load::Mutex && self.locks != [1] {
-            return Err("--locks goes with --load mutex; the CAS loads have one word");
+        if matches!(self.load, Load::Cas | Load::StaleCas) && self.locks != [1] {
+            return Err("--locks goes with --load mutex or rwlock; the CAS loads have one word");
         }
+        if self.load != Load::Rwlock && !self.writes.is_empty() {
+            return Err("--writes goes with --load rwlock");
+        }
+        let writes = if self.writes.is_empty() { &[0.001] } else { &self.writes[..] };
         let longest = |times: &[Duration]| times.iter().copied().max().unwrap_or_default();
         if self.time < 2 * (longest(&self.inside) + longest(&self.outside)) {
             return Err("--time is too short to measure: it must fit --inside and --outside twice");
         }
         let combinations =
-            itertools::iproduct!(&self.locks, &self.inside, &self.outside, &self.threads);
-        let cell = |(&locks, &inside, &outside, &threads)| match self.load {
+            itertools::iproduct!(writes, &self.locks, &self.inside, &self.outside, &self.threads);
+        let cell = |(&writes, &locks, &inside, &outside, &threads)| match self.load {
             Load::Mutex => Counting { inside, outside, locks }.cell_with_all(threads),
+            Load::Rwlock => Mixed { writes, inside, outside, locks }.cell(threads),
             Load::Cas | Load::StaleCas => {
                 Updating { inside, outside, stale: self.load == Load::StaleCas }
                     .cell(threads, Against::Everything)
@@ -144,6 +157,11 @@ mod tests {
     }
 
     #[test]
+    fn shares_have_many_spellings() {
+        assert_eq!(parse("--writes 25%,0.25,1/4,2.5e-1").unwrap().writes, [0.25; 4]);
+    }
+
+    #[test]
     fn a_bad_flag_is_named() {
         for flags in [
             "--threads 0",
@@ -154,20 +172,24 @@ mod tests {
             "--time 1e300",
             "--time 18446744073709551615s1000ms",
             "--time nan",
+            "--writes 101%",
+            "--writes 1/0",
         ] {
             let error = parse(flags).unwrap_err().to_string();
             assert!(error.contains(flags.split(' ').next().unwrap()), "{error}");
         }
-        for (flags, name) in
-            [("--load cas --locks 2", "--locks"), ("--inside 1ms --time 1ms", "--time")]
-        {
+        for (flags, name) in [
+            ("--load cas --locks 2", "--locks"),
+            ("--writes 1%", "--writes"),
+            ("--inside 1ms --time 1ms", "--time"),
+        ] {
             assert!(parse(flags).unwrap().cells().is_err_and(|why| why.starts_with(name)));
         }
     }
 
     #[test]
     fn every_contender_runs_and_gets_a_csv_row() {
-        for (load, contenders) in [("mutex", 9), ("cas", 15), ("stale-cas", 13)] {
+        for (load, contenders) in [("mutex", 9), ("rwlock", 6), ("cas", 15), ("stale-cas", 13)] {
             let flags =
                 format!("--load {load} --threads 3 --outside 0 --time 2ms --rounds 1 --csv");
             let (options, mut csv) = (parse(&flags).unwrap(), Vec::new());

@@ -20,9 +20,11 @@ shipped! {
     condvar = "../../src/condvar.rs";
     jitter = "../../src/jitter.rs";
     mutex = "../../src/mutex/mod.rs";
+    once = "../../src/once.rs";
     ordered = "../../src/ordered/mod.rs";
     pace = "../../src/pace/mod.rs";
     retry = "../../src/retry/mod.rs";
+    rwlock = "../../src/rwlock/mod.rs";
     setting = "../../src/setting.rs";
     shard = "../../src/shard.rs";
     ticket = "../../src/ticket/mod.rs";

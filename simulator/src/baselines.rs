@@ -233,6 +233,46 @@ impl Lock for SpinYieldPark {
     }
 }
 
+pub trait SharedLock: Default + Sync + 'static {
+    fn with(&self, is_write: bool, section: impl FnOnce());
+}
+
+#[derive(Default)]
+pub struct BreakstepRw(super::RwLock);
+
+impl SharedLock for BreakstepRw {
+    #[inline(always)]
+    fn with(&self, is_write: bool, section: impl FnOnce()) {
+        let _guard = if is_write { Ok(self.0.write()) } else { Err(self.0.read()) };
+        section();
+    }
+}
+
+/// A spin lock whose readers count themselves in one word, and make way for a writer.
+#[derive(Default)]
+pub struct Counter(AtomicU32);
+
+impl SharedLock for Counter {
+    #[inline(always)]
+    fn with(&self, is_write: bool, section: impl FnOnce()) {
+        const WRITER: u32 = 1 << 31;
+        let has_no_writer = |word| word & WRITER == 0;
+        if is_write {
+            while !has_no_writer(self.0.fetch_or(WRITER, Acquire)) {
+                sys::spin_until(&self.0, has_no_writer);
+            }
+            sys::spin_until(&self.0, |word| word == WRITER);
+        } else {
+            while !has_no_writer(self.0.fetch_add(1, Acquire)) {
+                self.0.fetch_sub(1, Relaxed);
+                sys::spin_until(&self.0, has_no_writer);
+            }
+        }
+        section();
+        self.0.fetch_sub(if is_write { WRITER } else { 1 }, Release);
+    }
+}
+
 /// How a CAS loop waits after a failure.
 #[derive(Clone, Copy)]
 pub enum Retry {

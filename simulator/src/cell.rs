@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use harness::flags::{count, duration};
+use harness::flags::{count, duration, share};
 use harness::{Contender, Method, Row, Sample};
 
 use crate::machine::MOST_CORES;
@@ -13,6 +13,9 @@ use crate::profile::Profile;
 pub enum Load {
     /// Data behind a mutex
     Mutex,
+    /// Data behind a reader-writer lock
+    #[value(alias = "rw-lock")]
+    Rwlock,
     /// One word, in a CAS loop
     Cas,
 }
@@ -44,6 +47,9 @@ pub struct Cell {
     /// How many cache lines a holder writes besides the lock's own, up to 1024
     #[arg(long, default_value_t = 0, value_parser = count(0..=1024))]
     pub lines: usize,
+    /// The share of writes for --load rwlock, such as 1%, 0.01 or 1/100
+    #[arg(long, default_value = "0", value_parser = share)]
+    pub writes: f64,
     /// How much time to simulate, from 100us to 10s
     #[arg(long, default_value = "50ms", value_parser = run_length)]
     pub time: Duration,
@@ -74,8 +80,10 @@ impl Cell {
     }
 
     pub fn check(&self) -> Result<(), &'static str> {
-        if self.load == Load::Cas && self.lines > 0 {
-            Err("--lines goes with --load mutex; a CAS loop has one word")
+        if self.load != Load::Mutex && self.lines > 0 {
+            Err("--lines goes with --load mutex")
+        } else if self.load != Load::Rwlock && self.writes > 0.0 {
+            Err("--writes goes with --load rwlock")
         } else if self.time < 2 * (self.inside + self.outside) {
             Err("--time is too short: it must fit --inside and --outside twice")
         } else {
@@ -88,7 +96,11 @@ impl Cell {
         let extra = |count: usize, what| {
             if count > 0 { format!(", {count} {what}") } else { String::new() }
         };
-        let load = if self.load == Load::Cas { "CAS" } else { "mutex" };
+        let load = match self.load {
+            Load::Mutex => "mutex".into(),
+            Load::Rwlock => format!("rwlock, {}% writes", (self.writes * 1e8).round() / 1e6),
+            Load::Cas => "CAS".into(),
+        };
         format!(
             "{load}: {inside:?} in, {outside:?} out{}{}",
             extra(*lines, "lines"),

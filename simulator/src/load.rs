@@ -29,6 +29,10 @@ pub fn contenders(load: Load) -> Vec<Contender> {
             ("futex", Peer, count::<Futex>),
             ("spin-yield-park", Peer, count::<SpinYieldPark>),
         ],
+        Load::Rwlock => vec![
+            ("breakstep", Ours, read_and_write::<BreakstepRw>),
+            ("counter", Peer, read_and_write::<Counter>),
+        ],
         Load::Cas => vec![
             ("breakstep", Ours, |cell| update(cell, Retry::Breakstep)),
             ("no backoff", Peer, |cell| update(cell, Retry::AtOnce)),
@@ -50,10 +54,10 @@ struct Guarded<L> {
     lines: Vec<CachePadded<UnsafeCell<u64>>>,
 }
 
-// SAFETY: the lock guards the rest, and `count` checks that it does.
-unsafe impl<L: Lock> Sync for Guarded<L> {}
+// SAFETY: the lock guards the rest, and each load checks that it does.
+unsafe impl<L: Sync> Sync for Guarded<L> {}
 // SAFETY: nothing in it belongs to one thread.
-unsafe impl<L: Lock> Send for Guarded<L> {}
+unsafe impl<L: Sync> Send for Guarded<L> {}
 
 fn count<L: Lock>(cell: &Cell) -> Sample {
     let lines = (0..cell.lines).map(|_| Default::default()).collect();
@@ -67,6 +71,24 @@ fn count<L: Lock>(cell: &Cell) -> Sample {
             assert!(!set_occupied(true), "two threads hold the lock");
             // SAFETY: this is the holder.
             lines.iter().for_each(|line| line.with_mut(|count| unsafe { *count += 1 }));
+            thread.work_inside();
+            set_occupied(false);
+        });
+    })
+}
+
+fn read_and_write<L: SharedLock>(cell: &Cell) -> Sample {
+    let (shared, writes) = (Arc::new(Guarded::<L>::default()), cell.writes);
+    run(cell, move |thread: &mut Thread| {
+        let Guarded { lock, is_occupied, .. } = &*shared;
+        let is_write = thread.happens(writes);
+        // SAFETY: only a holder reads it, and only a writer changes it.
+        let set_occupied = |new| is_write.then(|| is_occupied.with_mut(|it| unsafe { *it = new }));
+        lock.with(is_write, || {
+            thread.end_wait();
+            // SAFETY: as above.
+            assert!(!is_occupied.with(|it| unsafe { *it }), "a writer holds the lock too");
+            set_occupied(true);
             thread.work_inside();
             set_occupied(false);
         });

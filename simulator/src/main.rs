@@ -23,6 +23,7 @@ shipped! {
     condvar = "../../src/condvar.rs";
     jitter = "../../src/jitter.rs";
     mutex = "../../src/mutex/mod.rs";
+    rwlock = "../../src/rwlock/mod.rs";
     ticket = "../../src/ticket/mod.rs";
     tuned = "../../src/tuned.rs";
 }

@@ -89,12 +89,32 @@ fn summary(rows: &[Row]) -> String {
     format!("{:.2} ({name})", rows[0].mops / best.mops)
 }
 
+/// Each contender's throughput over that of breakstep on one core.
+fn rwlock_table() -> String {
+    const CORES: [usize; 4] = [2, 8, 64, 128];
+    let row = |(writes, profile): (&str, &str)| {
+        let run = |cores| {
+            let load = format!("--load rwlock --writes {writes} --inside 20 --outside 50");
+            Cell::from_flags(&format!("{load} --profile {profile} --cores {cores} --time 3ms"))
+                .simulate(|_| true)
+        };
+        let alone = run(1)[0].mops;
+        let figure =
+            |cores| run(cores).iter().map(|row| format!("{:.1}", row.mops / alone)).join(" / ");
+        [writes.into(), profile.into()].into_iter().chain(CORES.map(figure)).collect()
+    };
+    let titles = ["writes".into(), "profile".into()].into_iter();
+    let titles = titles.chain(CORES.map(|cores| format!("{cores} cores"))).collect_vec();
+    markdown(&titles, iproduct!(["0%", "0.01%", "1%", "50%"], PROFILES).map(row), 2)
+}
+
 pub fn run() -> io::Result<()> {
     let mut page = fs::read_to_string(docs("simulation.md"))?;
     let calibration: Vec<Comparison> = harness::read_csv(&docs("results/calibration.csv"))?;
     fill_in(&mut page, "calibration", &calibration_table(&calibration))?;
     let close = share_close(&calibration.iter().collect_vec());
     let trust = format!("on 2 real cores, {close} within {}%", TOLERANCE * 100.0);
+    fill_in(&mut page, "rwlock", &rwlock_table())?;
     for load in ["mutex", "cas"] {
         let (mut table, mut all) = (Vec::new(), Vec::new());
         for (work, profile) in iproduct!(WORK, PROFILES) {

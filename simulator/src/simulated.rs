@@ -16,6 +16,7 @@ use crate::machine::{self, Picos};
 use crate::{cas, sys};
 
 type Mutex = crate::tuned::Mutex<(), crate::tuned::Adaptive>;
+type RwLock = crate::rwlock::aliases::RwLock<()>;
 
 struct Tally {
     sample: Sample,
@@ -40,6 +41,10 @@ pub struct Thread<'a> {
 impl Thread<'_> {
     fn end_wait(&mut self) {
         self.tally.borrow_mut().end_wait(self.index, machine::with(|machine| machine.now));
+    }
+
+    fn happens(&mut self, chance: f64) -> bool {
+        machine::with(|machine| machine.rng.f64()) < chance
     }
 
     fn work_inside(&mut self) {

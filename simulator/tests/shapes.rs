@@ -36,6 +36,14 @@ fn one_thread_pays_exactly_for_what_it_does() {
 }
 
 #[test]
+fn readers_scale_with_the_cores_unless_they_share_a_counter() {
+    let flags =
+        |cores| format!("--load rwlock --inside 20 --outside 50 --cores {cores} --time 500us");
+    let speed_up = |name| mops(name, &flags(64)) / mops(name, &flags(1));
+    assert!(speed_up("breakstep") > 0.8 * 64.0 && speed_up("counter") < 1.0);
+}
+
+#[test]
 fn test_and_set_collapses_as_cores_are_added_and_mcs_stays_flat() {
     for profile in ["intel", "amd", "arm"] {
         let kept = |lock| {

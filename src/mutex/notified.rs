@@ -29,17 +29,13 @@
 use core::pin::Pin;
 use core::ptr::{self, NonNull};
 
+use super::alarm::Alarm;
 use super::policy::Policy;
-use super::protocol::{Alarm, LIST_ASLEEP, Lock, NOTIFIED, QUEUED, is_unheld};
-use super::waiter::{Line, Waiter};
+use super::protocol::{LIST_ASLEEP, Lock, NOTIFIED, QUEUED, UNLOCKING, is_unheld};
+use super::waiter::{IN_LINE, LET_GO, LISTED, Line, RACING, Waiter};
 use crate::sys::atomic::Ordering::Relaxed;
 use crate::ticket::CONCURRENT_WAKES;
 use crate::ticket::{Place, Ticket};
-
-pub(super) const LET_GO: u8 = 0;
-const RACING: u8 = 1;
-const LISTED: u8 = 2;
-const IN_LINE: u8 = 3;
 
 impl<P: Policy> Lock<P> {
     /// Works on the list instead of the line. No address is the complement of another.
@@ -100,7 +96,7 @@ impl<P: Policy> Lock<P> {
             held = self.try_lock();
             is_to_be_had = held || is_unheld(state);
             if !is_to_be_had {
-                alarm.sleep(&ticket.signal, state, None);
+                alarm.sleep(&ticket.signal, state == UNLOCKING, None);
             }
             line = Line::of(self);
         }

@@ -34,14 +34,16 @@
 //!    half the cost of an uncontended lock. So each side can miss the other for
 //!    as long as the store waits in the CPU's store buffer. The head therefore
 //!    goes on looking for [`STORE_DELAY_NANOS`] before it sleeps. No CPU promises
-//!    such a limit, so it also sets an [`ALARM`].
+//!    such a limit, so it also sets an [alarm](super::alarm).
 //!
 //! The way to a ticket and through the line is in [`waiting`](super::waiting).
 
 use core::marker::PhantomData;
+use core::pin::Pin;
 use core::time::Duration;
 use std::time::Instant;
 
+use super::alarm::STORE_DELAY_NANOS;
 use super::hints::{self, Costs};
 use super::policy::Policy;
 use super::tactics;
@@ -49,11 +51,11 @@ use super::waiter::{Line, Waiter};
 use crate::sys;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU8, AtomicU16, fence};
-use crate::ticket::{Left, Place, Signal, Spin, Ticket};
+use crate::ticket::{Left, Place, Spin, Ticket};
 
 pub(super) const FREE: u8 = 0;
 pub(super) const HELD: u8 = 1;
-const UNLOCKING: u8 = 2;
+pub(super) const UNLOCKING: u8 = 2;
 pub(super) const RESERVED: u8 = 3;
 
 /// The line has a head.
@@ -71,41 +73,17 @@ pub(super) const LIST_ASLEEP: u8 = 32;
 /// The last head to judge found the lock *full*: it had no time for one more thread.
 /// Only [`tactics`] go by this, so either value is safe.
 pub(super) const FULL: u8 = 64;
+/// The line may have [`sharers`](super::sharers).
+pub(super) const SHARERS: u8 = 128;
 /// The flags that last while the line is empty, and that a plain unlock need not count for.
-const LASTING: u8 = NOTIFIED | LIST_ASLEEP | FULL;
+const LASTING: u8 = NOTIFIED | LIST_ASLEEP | FULL | SHARERS;
 
-/// Several times as long as a store waits behind a full buffer of stores that all
-/// miss the cache (invariant 7). An interrupt empties the buffer.
-const STORE_DELAY_NANOS: u64 = 10_000;
-/// The head's first alarm (invariant 7). It is this long because a timer that is due
-/// before the scheduler's next tick makes every sleep dearer.
-const ALARM: Duration = Duration::from_millis(4);
-/// Only the first sleep can miss an unlock, so later alarms double up to this.
-const LONGEST_ALARM: Duration = Duration::from_secs(1);
-/// How often the head looks at a lock whose holder has lost its CPU in the middle
-/// of unlocking (invariant 6).
-const POLL: Duration = Duration::from_micros(200);
 /// The holder reads the clock when the count of overtakes is a power of two or
 /// a multiple of this, which costs the shortest sections 1%.
 const OVERTAKES_PER_CLOCK_READ: u16 = 512;
 
 pub(super) fn is_unheld(state: u8) -> bool {
     matches!(state, FREE | RESERVED)
-}
-
-/// How long a thread may sleep on the word of [`Lock::settled_state`].
-pub(super) struct Alarm(Duration);
-
-impl Alarm {
-    pub(super) const fn new() -> Self {
-        Self(ALARM)
-    }
-
-    pub(super) fn sleep(&mut self, signal: &Signal, state: u8, deadline: Option<Instant>) {
-        let until = sys::now() + if state == UNLOCKING { POLL } else { self.0 };
-        let woken = signal.wait(Spin::NONE, Some(deadline.map_or(until, |at| at.min(until))));
-        self.0 = if woken { ALARM } else { LONGEST_ALARM.min(self.0 * 2) };
-    }
 }
 
 // Aligned so that the three never straddle two cache lines.
@@ -176,6 +154,19 @@ impl<P: Policy> Lock<P> {
         }
     }
 
+    /// Puts `ticket` in `line`, which is ours. Returns whether it is the head.
+    pub(super) fn draw(&self, line: &mut Line, ticket: Pin<&Place<Waiter>>) -> bool {
+        let is_head = ticket.join(line);
+        if is_head {
+            self.start_turn(&ticket, QUEUED);
+        }
+        is_head
+    }
+
+    pub(crate) fn count_tickets(&self) -> usize {
+        Line::of(self).tickets().count()
+    }
+
     /// Needs the latch.
     pub(super) fn start_turn(&self, head: &Ticket<Waiter>, flags: u8) {
         head.data.turn_start.set(P::TURN.map(|_| sys::now()));
@@ -205,6 +196,7 @@ impl<P: Policy> Lock<P> {
     /// Takes `ticket` out of the line and promotes the next. `held` says whether
     /// the caller holds the lock; the result says whether it does now.
     pub(super) fn leave(&self, ticket: &Place<Waiter>, held: bool) -> bool {
+        hints::note_contention();
         let mut line = Line::of(self);
         if ticket.leave(&mut line) != Left::Head {
             return false;

@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use super::policy::Policy;
 use super::protocol::Lock;
-use super::waiter::Line;
 use crate::sys;
 
 /// Whether a guard may be sent to another thread. The protocol does not mind,
@@ -92,10 +91,9 @@ unsafe impl<P: Policy> lock_api::RawMutexTimed for RawMutex<P> {
 
 impl<P: Policy> fmt::Debug for RawMutex<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tickets = Line::of(&self.0).tickets().count();
         f.debug_struct("RawMutex")
             .field("locked", &self.0.is_locked())
-            .field("tickets", &tickets)
+            .field("tickets", &self.0.count_tickets())
             .finish()
     }
 }

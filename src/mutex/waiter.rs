@@ -3,8 +3,18 @@
 use std::time::Instant;
 
 use super::hints::Costs;
-use crate::sys::atomic::AtomicU8;
+use crate::sys::atomic::{AtomicU8, Ordering::Relaxed};
 use crate::ticket::{self, Latched, Signal};
+
+// The stages of a ticket that a condition variable has notified. `notified` describes them.
+pub(super) const LET_GO: u8 = 0;
+pub(super) const RACING: u8 = 1;
+pub(super) const LISTED: u8 = 2;
+pub(super) const IN_LINE: u8 = 3;
+// The stages of a sharer: waiting, served as head, and served from further back.
+pub(super) const SHARER: u8 = 4;
+pub(super) const SERVED: u8 = 5;
+pub(super) const TAKEN_OUT: u8 = 6;
 
 /// The latch of the mutex's line guards every field.
 pub(crate) struct Waiter {
@@ -12,8 +22,9 @@ pub(crate) struct Waiter {
     pub(super) turn_start: Latched<Option<Instant>>,
     /// When the lock was reserved for it, if it was.
     pub(super) reserved_at: Latched<Option<Instant>>,
-    /// How far a [`notified`](super::notified) ticket has come. Its owner may read it any time.
+    /// How far a notified ticket or a sharer has come. Its owner may read it at any time.
     pub(super) stage: AtomicU8,
+    pub(super) is_sharer: bool,
 }
 
 // SAFETY: see above.
@@ -25,10 +36,24 @@ pub(super) type Line = ticket::Line<Waiter>;
 
 impl Waiter {
     pub(crate) const fn new() -> Self {
+        Self::at(LET_GO)
+    }
+
+    pub(super) const fn sharer() -> Self {
+        Self::at(SHARER)
+    }
+
+    const fn at(stage: u8) -> Self {
         Self {
             turn_start: Latched::new(None),
             reserved_at: Latched::new(None),
-            stage: AtomicU8::new(super::notified::LET_GO),
+            stage: AtomicU8::new(stage),
+            is_sharer: stage == SHARER,
         }
+    }
+
+    /// Whether it is a [sharer](super::sharers) that no longer needs the lock.
+    pub(super) fn is_served(&self) -> bool {
+        self.is_sharer && self.stage.load(Relaxed) != SHARER
     }
 }

@@ -14,9 +14,10 @@ use core::pin::pin;
 use core::time::Duration;
 use std::time::Instant;
 
+use super::alarm::Alarm;
 use super::hints;
 use super::policy::Policy;
-use super::protocol::{ASLEEP, Alarm, DUE, FREE, FULL, Lock, QUEUED, RESERVED};
+use super::protocol::{ASLEEP, DUE, FREE, FULL, Lock, QUEUED, RESERVED, UNLOCKING};
 use super::tactics::{self, Advice, FirstSight, HeadSight, Racer, RacerSight};
 use super::waiter::{Line, Waiter};
 use crate::jitter::nanos;
@@ -54,6 +55,17 @@ impl<P: Policy> Lock<P> {
     /// Competes for the lock without a ticket. Returns whether it got it.
     #[cold]
     pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
+        self.race_for(deadline, || self.state.load(Relaxed) == FREE, || self.try_lock())
+    }
+
+    /// Competes in the same way for something that the holder keeps from others.
+    #[inline]
+    pub(crate) fn race_for(
+        &self,
+        deadline: Option<Instant>,
+        is_free: impl Fn() -> bool,
+        try_take: impl Fn() -> bool,
+    ) -> bool {
         // With one CPU no head judges the lock, so there the flags would tell nothing.
         let flags = if sys::has_other_cpus() { self.flags.load(Relaxed) } else { 0 };
         let (mut racer, mut advice) = Racer::begin(FirstSight {
@@ -73,7 +85,7 @@ impl<P: Policy> Lock<P> {
             let step = within_limits(advice, look);
             match step {
                 Advice::Rest => break,
-                Advice::Try if self.try_lock() => return true,
+                Advice::Try if try_take() => return true,
                 Advice::Try => losses += 1,
                 // With one CPU, the holder cannot be running.
                 Advice::Pause(_) if !sys::has_other_cpus() => sys::yield_now(),
@@ -84,7 +96,7 @@ impl<P: Policy> Lock<P> {
             }
             let has_lost = step == Advice::Try;
             advice = racer.advise(RacerSight {
-                is_free: !has_lost && self.state.load(Relaxed) == FREE,
+                is_free: !has_lost && is_free(),
                 has_lost,
                 random: sys::random(),
             });
@@ -95,15 +107,10 @@ impl<P: Policy> Lock<P> {
     /// Draws a ticket and waits. Returns `false` only once `deadline` is past.
     pub(crate) fn lock_in_line(&self, deadline: Option<Instant>) -> bool {
         let place = pin!(Place::new(Waiter::new()));
-        let (ticket, mut line) = (place.into_ref(), Line::of(self));
-        let is_head = ticket.join(&mut line);
-        if is_head {
-            self.start_turn(&ticket, QUEUED);
-        }
-        drop(line);
+        let ticket = place.into_ref();
+        let is_head = self.draw(&mut Line::of(self), ticket);
         let held = (is_head || ticket.signal.wait(Self::spin_in_line(), deadline))
             && self.wait_as_head(&ticket, deadline);
-        hints::note_contention();
         self.leave(&ticket, held)
     }
 
@@ -112,7 +119,7 @@ impl<P: Policy> Lock<P> {
         Spin::NONE.then_yield(if Self::IS_FIFO { ticket::YIELDS_PER_SLEEP } else { 0 })
     }
 
-    /// Returns `true` holding the lock, or `false` once `deadline` is past.
+    /// Returns `true` holding the lock, or `false` once it is served or `deadline` is past.
     pub(super) fn wait_as_head(&self, ticket: &Ticket<Waiter>, deadline: Option<Instant>) -> bool {
         // With one CPU there is nothing to watch, though in strict order a yield may pay.
         let watches = sys::has_other_cpus() || Self::IS_FIFO;
@@ -130,7 +137,7 @@ impl<P: Policy> Lock<P> {
             {
                 return true;
             }
-            if has_passed(deadline) {
+            if has_passed(deadline) || ticket.data.is_served() {
                 return false;
             }
             self.flags.fetch_or(ASLEEP, Relaxed);
@@ -138,7 +145,7 @@ impl<P: Policy> Lock<P> {
             if self.try_lock_as_head() {
                 return true;
             }
-            alarm.sleep(&ticket.signal, state, deadline);
+            alarm.sleep(&ticket.signal, state == UNLOCKING, deadline);
         }
     }
 

@@ -33,7 +33,7 @@ pub(crate) use pause::pause;
 pub(crate) use random::entropy;
 pub(crate) use random::random;
 #[cfg(feature = "std")]
-pub(crate) use table::{address_table, global};
+pub(crate) use table::{address_table, global, spread};
 
 cfg_select! {
     not(feature = "std") => {

@@ -1,5 +1,13 @@
 //! Process-wide state.
 
+/// Hashes `address` to an index below `length`, which is a power of two.
+#[inline]
+pub(crate) fn spread(address: usize, length: usize) -> usize {
+    // Fibonacci hashing: the top bits depend on every bit of the address.
+    let hash = (address as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    hash.unbounded_shr(u64::BITS - length.ilog2()) as usize
+}
+
 /// Defines `fn $name(address: usize) -> &'static $entry`, which hashes into a
 /// static array of cache-padded entries. It is a macro because a static cannot
 /// be generic.
@@ -14,11 +22,11 @@ macro_rules! address_table {
 
             /// 256 entries. Only locks with sleepers use one, and a collision
             /// costs one more link to follow.
-            const INDEX_BITS: u32 = 8;
+            const ENTRIES: usize = 256;
             struct Slot(UnsafeCell<CachePadded<$entry>>);
             // SAFETY: only `reset` writes a slot, and then there is one thread.
             unsafe impl Sync for Slot where $entry: Sync {}
-            static SLOTS: [Slot; 1 << INDEX_BITS] =
+            static SLOTS: [Slot; ENTRIES] =
                 [const { Slot(UnsafeCell::new(CachePadded::new($empty))) }; _];
 
             unsafe extern "C" fn reset() {
@@ -29,10 +37,9 @@ macro_rules! address_table {
             }
             $crate::sys::run_in_forked_child!(reset);
 
-            // Fibonacci hashing: the top bits depend on every bit of the address.
-            let index = (address as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - INDEX_BITS);
+            let index = $crate::sys::spread(address, SLOTS.len());
             // SAFETY: see `Sync` above.
-            unsafe { &*SLOTS[index as usize].0.get() }
+            unsafe { &*SLOTS[index].0.get() }
         }
     };
 }
@@ -41,6 +48,7 @@ pub(crate) use address_table;
 /// Defines `fn $name() -> &'static $value`. A simulated run gets a value of its own.
 macro_rules! global {
     (fn $name:ident() -> $value:ty = $initial:expr) => {
+        #[inline]
         fn $name() -> &'static $value {
             static VALUE: $value = $initial;
             &VALUE

@@ -21,6 +21,7 @@
 //! 3. Hence a `Line` may touch any of its tickets. Once it is closed, only their
 //!    addresses may be used, as futex keys.
 
+mod chain;
 mod latch;
 mod place;
 mod signal;
@@ -33,6 +34,7 @@ mod yielding;
 use core::cell::Cell;
 use core::ptr::NonNull;
 
+pub(crate) use chain::Chain;
 use latch::Latch;
 pub(crate) use place::{Left, Place};
 pub(crate) use signal::{Signal, Wake, has_passed};
@@ -45,7 +47,7 @@ pub(crate) use yielding::{CONCURRENT_WAKES, YIELDS_PER_SLEEP, yield_if_cheap};
 use crate::sys::UnsafeCell;
 
 /// A pointer to a ticket, or the end of a chain.
-pub(crate) type Link<T> = Latched<Option<NonNull<Ticket<T>>>>;
+type Link<T> = Latched<Option<NonNull<Ticket<T>>>>;
 
 /// What a ticket carries. Implement it with [`lines`].
 pub(crate) trait Kind: Sized + Sync + 'static {

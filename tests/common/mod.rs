@@ -126,3 +126,9 @@ pub fn in_own_process(body: impl FnOnce()) {
     let output = String::from_utf8_lossy(&child.stdout);
     assert!(child.status.success() && output.contains(" 1 passed"), "{}\n{output}", child.status);
 }
+
+/// Reads so often, and with overlaps, that this thread's next read will take a slot.
+pub fn bias<T>(lock: &breakstep::RwLock<T>) {
+    drop((lock.read(), lock.read()));
+    (0..100).for_each(|_| drop(lock.read()));
+}

@@ -37,3 +37,16 @@ pub fn duration(
         )
     })
 }
+
+/// Parses a share from 0 to 1, written as `0.01`, `1%` or `1/100`.
+pub fn share(text: &str) -> Result<f64, String> {
+    let (part, whole) = match text.trim().strip_suffix('%') {
+        Some(percent) => (percent, "100"),
+        None => text.split_once('/').unwrap_or((text, "1")),
+    };
+    let [part, whole] = [part, whole].map(|it| it.trim().replace('_', "").parse::<f64>().ok());
+    let share = part.zip(whole).map(|(part, whole)| part / whole);
+    share
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or_else(|| "it must be a share from 0 to 1, such as 0.01, 1% or 1/100".into())
+}

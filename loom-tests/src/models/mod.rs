@@ -7,6 +7,7 @@ mod controls;
 mod crowds;
 mod mutex;
 mod progress;
+mod rwlock;
 mod sleep_scale;
 mod ticket;
 
@@ -25,8 +26,16 @@ impl<const OVERTAKES: u16> Policy for Tiny<OVERTAKES> {
 }
 
 /// A count that loom checks for races: it shows exclusion and visibility at once.
-#[derive(Default)]
 struct Count(UnsafeCell<u32>);
+
+impl Default for Count {
+    fn default() -> Self {
+        // loom takes the first access for a write, which two readers must not race to make.
+        let count = Self(UnsafeCell::new(0));
+        count.get();
+        count
+    }
+}
 
 // SAFETY: loom fails the model if two accesses race.
 unsafe impl Send for Count {}

@@ -7,7 +7,7 @@ mod statics;
 use std::time::{Duration, Instant};
 
 pub(crate) use cell::UnsafeCell;
-pub(crate) use statics::{Local, address_table, global, local as thread_local};
+pub(crate) use statics::{Local, address_table, global, local as thread_local, spread};
 pub(crate) use world::{current as current_thread, global as value_of};
 
 use crate::checker::{Advising, Scheduler, world};

@@ -97,7 +97,7 @@ pub fn run(
     (length, seed): (Picos, u64),
     body: impl Fn(usize) + Clone + 'static,
 ) -> Vec<Picos> {
-    const STACK_BYTES: usize = 64 << 10;
+    const STACK_BYTES: usize = 256 << 10;
     MACHINE.set(Some(Box::leak(Box::new(Machine {
         profile: profile.clone(),
         now: 0,

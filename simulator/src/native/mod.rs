@@ -14,6 +14,7 @@ use harness::{Plan, Probe, Sample, Work};
 use crate::cell::Cell;
 
 type Mutex = breakstep::Mutex<()>;
+type RwLock = breakstep::RwLock<()>;
 
 pub struct Thread<'a> {
     probe: &'a mut Probe,
@@ -23,6 +24,10 @@ pub struct Thread<'a> {
 impl Thread<'_> {
     /// Only throughput is compared.
     fn end_wait(&mut self) {}
+
+    fn happens(&mut self, chance: f64) -> bool {
+        fastrand::f64() < chance
+    }
 
     #[inline(always)]
     fn work_inside(&mut self) {

@@ -1,0 +1,408 @@
+//! The reader-writer lock, and `Once`.
+
+use std::cell::{Cell, UnsafeCell};
+use std::mem::ManuallyDrop;
+
+use lock_api::{RwLockUpgradableReadGuard as Upgradable, RwLockWriteGuard as Writing};
+
+use super::{Count, Tiny};
+use crate::checker::world::{
+    TIMEOUT, expire_timeouts, reach, reach_if, settle, settle_last, unobserved,
+};
+use crate::checker::{Advising, Model};
+use crate::once::Once;
+use crate::rwlock::{Lock, RawRwLock};
+
+type RwLock<const RECURSIVE: bool = false> = lock_api::RwLock<RawRwLock<RECURSIVE, Tiny>, Count>;
+
+fn raw<const RECURSIVE: bool>(lock: &RwLock<RECURSIVE>) -> &Lock<Tiny> {
+    // SAFETY: the models only look at it.
+    &unsafe { lock.raw() }.0
+}
+
+fn has_tickets(lock: &RwLock) -> bool {
+    unobserved(|| raw(lock).gate.has_tickets())
+}
+
+/// A lock on which readers have met, and whose next reader will take a slot if `is_biased`.
+fn shared<const RECURSIVE: bool>(is_biased: bool) -> RwLock<RECURSIVE> {
+    let lock = RwLock::default();
+    drop((lock.read(), lock.read()));
+    if is_biased {
+        drop(lock.read());
+    }
+    lock
+}
+
+fn biased() -> RwLock {
+    shared(true)
+}
+
+/// A lock whose write guard has been forgotten, for any thread to take up with `resume`.
+fn written() -> RwLock {
+    let lock = RwLock::default();
+    std::mem::forget(lock.write());
+    lock
+}
+
+fn resume(lock: &RwLock) -> Writing<'_, RawRwLock<false, Tiny>, Count> {
+    // SAFETY: each model calls this once, on a lock that is `written`.
+    unsafe { lock.make_write_guard_unchecked(Default::default()) }
+}
+
+fn read<const RECURSIVE: bool>(lock: &RwLock<RECURSIVE>) -> u32 {
+    let guard = lock.read();
+    reach(if unobserved(|| raw(lock).has_slot_tokens()) { "by slot" } else { "by count" });
+    guard.get()
+}
+
+/// Asserts that the lock is idle, and has been written this often.
+fn ends_at(writes: u32) -> impl Fn(&RwLock) {
+    move |lock| {
+        assert!(!has_tickets(lock), "a ticket was left behind");
+        assert!(lock.try_read().is_some(), "readers were left shut out");
+        assert_eq!(lock.try_write().expect("the lock was left held").get(), writes);
+    }
+}
+
+/// The first `writers` threads write once, and the others read `reads` times.
+fn mix(model: Model, setup: fn() -> RwLock, writers: usize, reads: usize) {
+    model.check(
+        setup,
+        move |lock, thread| match thread < writers {
+            true => lock.write().add(),
+            false => (0..reads).for_each(|_| _ = read(lock)),
+        },
+        ends_at(writers as u32),
+    );
+}
+
+#[test]
+fn readers_that_count_exclude_writers() {
+    let model = Model::threads(2).preemptions(4).must_reach(&["by count", "sleep"]);
+    mix(model.without_alarms(), RwLock::default, 1, 1);
+    mix(model.preemptions(2).faults(1), RwLock::default, 1, 2);
+    mix(Model::threads(3).preemptions(2).without_alarms(), RwLock::default, 2, 1);
+}
+
+#[test]
+fn readers_in_slots_exclude_writers() {
+    let model = Model::threads(2).preemptions(4).must_reach(&["by slot", "by count", "sleep"]);
+    mix(model.without_alarms(), biased, 1, 1);
+    mix(Model::threads(3).preemptions(2).without_alarms(), biased, 1, 1);
+}
+
+#[test]
+fn the_alarm_covers_a_slot_that_is_emptied_without_a_fence() {
+    let model = Model::threads(2).preemptions(2).must_reach(&["saved by the alarm"]);
+    model.check(
+        biased,
+        |lock, thread| match thread {
+            0 => lock.write().add(),
+            // It never waits, so any alarm is the writer's.
+            _ => _ = lock.try_read().map(|guard| guard.get()),
+        },
+        ends_at(1),
+    );
+}
+
+#[test]
+fn the_lock_changes_between_count_and_slots_under_a_writer() {
+    let model = Model::threads(2).preemptions(3).must_reach(&["by slot", "by count"]);
+    mix(model.without_alarms(), || shared(false), 1, 2);
+}
+
+#[test]
+fn no_advice_lets_a_reader_in_or_strands_it() {
+    let model = Model::threads(2).preemptions(1).advising(Advising::Anything(1));
+    mix(model.without_alarms().must_reach(&["sleep", "yield"]), biased, 1, 1);
+}
+
+#[test]
+fn of_a_try_to_read_and_a_try_to_write_exactly_one_succeeds() {
+    for setup in [RwLock::default, biased] {
+        Model::threads(2).preemptions(4).must_reach(&["read", "written"]).check(
+            move || (setup(), Cell::new(0)),
+            |(lock, successes), thread| {
+                let has_won = match thread {
+                    0 => lock.try_read().map(std::mem::forget).is_some(),
+                    _ => lock.try_write().map(std::mem::forget).is_some(),
+                };
+                reach_if(has_won, ["read", "written"][thread]);
+                successes.set(successes.get() + u32::from(has_won));
+            },
+            |(_, successes)| assert_eq!(successes.get(), 1),
+        );
+    }
+}
+
+#[test]
+fn a_writer_waits_only_for_the_readers_that_were_there() {
+    for setup in [RwLock::default, biased] {
+        Model::threads(2).preemptions(3).must_reach(&["shut out"]).check(
+            setup,
+            |lock, thread| {
+                if thread == 0 {
+                    return lock.write().add();
+                }
+                // Reads that overlap could go on for ever. The writer runs until it sleeps.
+                let Some(first) = lock.try_read().filter(|first| first.get() == 0) else { return };
+                settle();
+                assert!(lock.try_read().is_none(), "starved: a new reader passed the writer");
+                reach("shut out");
+                drop(first);
+            },
+            ends_at(1),
+        );
+    }
+}
+
+#[test]
+fn a_reader_or_writer_is_overtaken_by_writers_at_most_overtakes_times() {
+    for victim in [|lock: &RwLock| drop(lock.read()), |lock: &RwLock| drop(lock.write())] {
+        Model::threads(2).preemptions(3).must_reach(&["the bound"]).check(
+            written,
+            move |lock, thread| {
+                if thread == 0 {
+                    return victim(lock);
+                }
+                settle();
+                drop(resume(lock));
+                let mut overtakes = 0;
+                while let Some(guard) = lock.try_write().filter(|_| has_tickets(lock)) {
+                    overtakes += 1;
+                    assert!(overtakes <= 1, "starved: overtaken more than once");
+                    drop(guard);
+                }
+                reach_if(overtakes == 1, "the bound");
+            },
+            ends_at(0),
+        );
+    }
+}
+
+#[test]
+fn the_first_reader_in_line_brings_in_the_others() {
+    // In line are a reader, a writer and a reader.
+    Model::threads(4).preemptions(1).without_alarms().check(
+        written,
+        |lock, thread| {
+            settle();
+            match thread {
+                1 => lock.write().add(),
+                3 => Writing::unlock_fair(resume(lock)),
+                _ => assert_eq!(read(lock), 0, "the writer split the batch"),
+            }
+        },
+        ends_at(1),
+    );
+}
+
+#[test]
+fn a_reader_never_waits_for_an_upgradable_one() {
+    // With three threads, a second upgradable reader may be ahead of it in line.
+    for model in [Model::threads(2).preemptions(4), Model::threads(3).preemptions(2)] {
+        model.without_alarms().must_reach(&["sleep"]).check(
+            || (written(), Cell::new(false)),
+            |(lock, has_read), thread| match thread {
+                0 => {
+                    let _upgradable = Writing::downgrade_to_upgradable(resume(lock));
+                    settle();
+                    assert!(has_read.get(), "a reader waited for an upgradable one");
+                }
+                1 => has_read.set(read(lock) == 0),
+                _ => drop(lock.upgradable_read()),
+            },
+            |(lock, _)| ends_at(0)(lock),
+        );
+    }
+}
+
+#[test]
+fn no_writer_comes_between_an_upgrade_and_a_downgrade() {
+    Model::threads(3).preemptions(2).without_alarms().must_reach(&["sleep"]).check(
+        biased,
+        |lock, thread| match thread {
+            0 => {
+                let upgradable = lock.upgradable_read();
+                let before = upgradable.get();
+                let writing = Upgradable::upgrade(upgradable);
+                writing.add();
+                assert_eq!(Writing::downgrade(writing).get(), before + 1);
+            }
+            1 => lock.write().add(),
+            _ => _ = lock.try_read().map(|guard| guard.get()),
+        },
+        ends_at(2),
+    );
+}
+
+#[test]
+fn a_writer_or_upgrader_that_gives_up_lets_the_readers_go_on() {
+    for upgrades in [false, true] {
+        Model::threads(2).preemptions(3).without_alarms().must_reach(&["timeout"]).check(
+            || {
+                let lock: RwLock = RwLock::default();
+                std::mem::forget(lock.read());
+                (lock, Cell::new(false))
+            },
+            move |(lock, has_read), thread| {
+                if thread == 0 {
+                    return has_read.set(read(lock) == 0);
+                }
+                let _upgradable = if upgrades {
+                    Some(
+                        Upgradable::try_upgrade_for(lock.upgradable_read(), TIMEOUT).err().unwrap(),
+                    )
+                } else {
+                    assert!(lock.try_write_for(TIMEOUT).is_none());
+                    None
+                };
+                settle();
+                assert!(has_read.get(), "the reader was left waiting");
+            },
+            |_| (),
+        );
+    }
+}
+
+#[test]
+fn a_reader_that_gives_up_as_it_is_admitted_leaves_no_token() {
+    // With three threads, it is behind another reader, and is taken out of the line.
+    for model in [Model::threads(2).preemptions(3), Model::threads(3).preemptions(2)] {
+        model.without_alarms().must_reach(&["admitted", "gave up"]).check(
+            written,
+            |lock, thread| {
+                if thread == 1 {
+                    settle();
+                    let count = lock.try_read_for(TIMEOUT).map(|guard| guard.get());
+                    return reach(if count.is_some() { "admitted" } else { "gave up" });
+                } else if thread == 2 {
+                    return assert_eq!(read(lock), 1);
+                }
+                settle_last();
+                expire_timeouts();
+                let writing = resume(lock);
+                writing.add();
+                drop(Writing::downgrade(writing));
+            },
+            ends_at(1),
+        );
+    }
+}
+
+#[test]
+fn a_recursive_reader_passes_a_waiting_writer() {
+    for setup in [RwLock::<true>::default, || shared(true)] {
+        Model::threads(2).preemptions(3).without_alarms().must_reach(&["passed"]).check(
+            setup,
+            |lock, thread| {
+                if thread == 0 {
+                    return lock.write().add();
+                }
+                let outer = lock.read();
+                assert!(lock.is_locked()); // The writer may run here.
+                reach_if(unobserved(|| raw(lock).is_draining()), "passed");
+                let (before, inner) = (outer.get(), lock.read());
+                drop(outer);
+                assert_eq!(inner.get(), before);
+            },
+            |lock| assert_eq!(lock.try_write().expect("the lock was left held").get(), 1),
+        );
+    }
+}
+
+#[test]
+fn a_writer_may_free_the_lock_as_a_reader_leaves() {
+    Model::threads(2).preemptions(3).must_reach(&["freed", "by slot"]).check(
+        || (UnsafeCell::new(ManuallyDrop::new(RwLock::default())), Cell::new(false)),
+        |(lock, has_read), thread| {
+            // SAFETY: it is dropped only after the reader's last read. That writes to its
+            // atomics, so loom fails the model if the unlock may yet touch them.
+            unsafe {
+                let shared: &RwLock = &*lock.get();
+                if thread == 1 {
+                    drop((shared.try_read(), shared.try_read(), shared.try_read()));
+                    let last = shared.try_read();
+                    reach_if(unobserved(|| raw(shared).has_slot_tokens()), "by slot");
+                    return has_read.set(last.is_some());
+                }
+                let writing = shared.write();
+                let is_last = has_read.get();
+                drop(writing);
+                if is_last {
+                    ManuallyDrop::drop(&mut *lock.get());
+                    reach("freed");
+                }
+            }
+        },
+        |_| (),
+    );
+}
+
+#[test]
+fn a_new_lock_ignores_the_slot_that_a_forgotten_guard_left() {
+    Model::threads(1).must_reach(&["by count"]).check(
+        || (),
+        |(), _| {
+            let mut lock = biased();
+            std::mem::forget(lock.read());
+            assert!(raw(&lock).has_slot_tokens());
+            lock = shared(false);
+            (0..3).for_each(|_| _ = read(&lock));
+            ends_at(0)(&lock);
+        },
+        |()| (),
+    );
+}
+
+#[test]
+fn a_crowd_reads_writes_and_upgrades() {
+    let model = Model::threads(6).advising(Advising::Anything(4)).faults(2);
+    model.must_reach(&["by slot", "by count", "timeout"]).sample(
+        || (biased(), Cell::new(0), Cell::new(0)),
+        |(lock, readers, writes), thread| {
+            let reading = |guard: &Count| {
+                let before = guard.get();
+                readers.set(readers.get() + 1);
+                assert!(lock.is_locked()); // Others may run here.
+                readers.set(readers.get() - 1);
+                assert_eq!(guard.get(), before, "a writer overlapped a reader");
+            };
+            let writing = |guard: &Count| {
+                assert_eq!(readers.get(), 0, "a writer overlapped a reader");
+                guard.add();
+                writes.set(writes.get() + 1);
+            };
+            for step in thread..thread + 3 {
+                match step % 6 {
+                    0 => _ = read(lock),
+                    1 => writing(&lock.write()),
+                    2 => reading(&lock.read()),
+                    3 => writing(&Upgradable::upgrade(lock.upgradable_read())),
+                    4 => _ = lock.try_read_for(TIMEOUT).map(|guard| reading(&guard)),
+                    _ => _ = lock.try_write_for(TIMEOUT).map(|guard| writing(&guard)),
+                }
+            }
+        },
+        |(lock, _, writes)| ends_at(writes.get())(lock),
+    );
+}
+
+#[test]
+fn once_runs_one_closure_and_everyone_sees_it() {
+    for waits in [false, true] {
+        Model::threads(2).preemptions(3).without_alarms().must_reach(&["sleep"]).check(
+            || (Once::new(), Count::default()),
+            move |(once, count), thread| {
+                if waits && thread == 0 {
+                    once.wait()
+                } else {
+                    once.call_once(|| count.add())
+                }
+                assert_eq!(count.get(), 1);
+            },
+            |_| (),
+        );
+    }
+}

@@ -1,0 +1,105 @@
+//! The reader-writer locks, under parking_lot's names.
+
+#[cfg(feature = "arc_lock")]
+pub use lock_api::{ArcRwLockReadGuard, ArcRwLockUpgradableReadGuard, ArcRwLockWriteGuard};
+
+use super::RawRwLock;
+
+/// A reader-writer lock whose readers do not slow each other, and which starves neither side.
+///
+/// It adds eight bytes to `T`, is not poisoned by a panic, and on Linux never allocates.
+/// For its methods, see [`lock_api::RwLock`].
+///
+/// ```
+/// use breakstep::{RwLock, RwLockUpgradableReadGuard};
+///
+/// static NAMES: RwLock<Vec<&str>> = RwLock::new(Vec::new());
+///
+/// let names = NAMES.upgradable_read();
+/// if !names.contains(&"ada") {
+///     RwLockUpgradableReadGuard::upgrade(names).push("ada");
+/// }
+/// assert_eq!(*NAMES.read(), ["ada"]);
+/// ```
+///
+/// While writes are rare, each reader marks the lock as held in a cache line of its own thread,
+/// in a static table. While they are frequent, readers count themselves in the lock.
+///
+/// # The bound
+///
+/// Writers, upgradable readers, and readers that a writer has kept out all wait in one queue,
+/// with [the bound of `Mutex`](crate::Mutex#the-bound). Only threads that write or may upgrade
+/// count as overtaking. When a reader's turn comes, every reader in the queue goes in with it.
+///
+/// A writer whose turn has come keeps new readers out, and waits for those that are inside. So
+/// its `hold` includes the longest read, and one `ALARM` if it misses the end of that.
+/// Readers never wait for each other, but those that count themselves retry a compare-and-swap
+/// when they collide.
+///
+/// # Limits
+///
+/// - A thread that holds a read guard and reads again deadlocks if a writer has come in between.
+///   `RecursiveRwLock`, in the `parking_lot` feature, allows that.
+/// - A fair unlock hands the lock to the first waiter ahead of other writers. A new reader may
+///   still get in before a writer that has to be woken.
+/// - Reading panics if the lock already has over a million read guards, as when they are forgotten.
+/// - The table knows a lock by its address. If a read guard is forgotten and the lock is then
+///   moved, it may no longer be held, so `force_unlock_read` must not be called. A new lock at the
+///   old address works, but one that threads have read together elsewhere may find itself held.
+/// - Only a writer may free the lock while another thread's unlock has yet to return.
+/// - The [limits of `Mutex`](crate::Mutex#limits) apply too.
+pub type RwLock<T> = lock_api::RwLock<RawRwLock, T>;
+
+/// Gives up shared access to an [`RwLock`] when dropped.
+pub type RwLockReadGuard<'a, T> = lock_api::RwLockReadGuard<'a, RawRwLock, T>;
+
+/// Gives up exclusive access to an [`RwLock`] when dropped.
+pub type RwLockWriteGuard<'a, T> = lock_api::RwLockWriteGuard<'a, RawRwLock, T>;
+
+/// Shared access that can become exclusive, with no writer in between. There is one at a time.
+pub type RwLockUpgradableReadGuard<'a, T> = lock_api::RwLockUpgradableReadGuard<'a, RawRwLock, T>;
+
+/// An [`RwLockReadGuard`] narrowed to a part of the data.
+pub type MappedRwLockReadGuard<'a, T> = lock_api::MappedRwLockReadGuard<'a, RawRwLock, T>;
+
+/// An [`RwLockWriteGuard`] narrowed to a part of the data.
+pub type MappedRwLockWriteGuard<'a, T> = lock_api::MappedRwLockWriteGuard<'a, RawRwLock, T>;
+
+#[cfg(feature = "parking_lot")]
+pub use recursive::*;
+
+#[cfg(feature = "parking_lot")]
+mod recursive {
+    /// An [`RwLock`](crate::RwLock) that a reader may read again while a writer waits.
+    ///
+    /// A reader gets in whenever there is another, so readers that overlap can starve a writer.
+    ///
+    /// ```
+    /// let depth = breakstep::RecursiveRwLock::new(2);
+    /// let outer = depth.read();
+    /// assert_eq!(*depth.read(), *outer);
+    /// ```
+    pub type RecursiveRwLock<T> = lock_api::RwLock<RawRwLockRecursive, T>;
+
+    /// The lock of a [`RecursiveRwLock`], without the data.
+    pub type RawRwLockRecursive = super::RawRwLock<true>;
+
+    /// Gives up shared access to a [`RecursiveRwLock`] when dropped.
+    pub type RecursiveRwLockReadGuard<'a, T> = lock_api::RwLockReadGuard<'a, RawRwLockRecursive, T>;
+
+    /// Gives up exclusive access to a [`RecursiveRwLock`] when dropped.
+    pub type RecursiveRwLockWriteGuard<'a, T> =
+        lock_api::RwLockWriteGuard<'a, RawRwLockRecursive, T>;
+
+    /// Shared access to a [`RecursiveRwLock`] that can become exclusive.
+    pub type RecursiveRwLockUpgradableReadGuard<'a, T> =
+        lock_api::RwLockUpgradableReadGuard<'a, RawRwLockRecursive, T>;
+
+    /// A [`RecursiveRwLockReadGuard`] narrowed to a part of the data.
+    pub type MappedRecursiveRwLockReadGuard<'a, T> =
+        lock_api::MappedRwLockReadGuard<'a, RawRwLockRecursive, T>;
+
+    /// A [`RecursiveRwLockWriteGuard`] narrowed to a part of the data.
+    pub type MappedRecursiveRwLockWriteGuard<'a, T> =
+        lock_api::MappedRwLockWriteGuard<'a, RawRwLockRecursive, T>;
+}

@@ -1,0 +1,305 @@
+//! The reader-writer protocol: a mutex, called the *gate*, beside a word for the readers.
+//!
+//! A writer or an upgradable reader holds the gate throughout. A plain reader needs only a
+//! *token*, which is either one in the word's count or a [slot](super::slots). A reader that
+//! is refused waits in the gate's line, so everyone has the mutex's order and bound. When it
+//! gets the gate, it gives a token to every reader in that line, and lets go of the gate.
+//!
+//! | mode       | a reader may take | the gate's holder is                            |
+//! | ---------- | ----------------- | ----------------------------------------------- |
+//! | `OPEN`     | a slot or a count | anyone, or there is none                        |
+//! | `TRYING`   | a count           | a writer that will give up if it finds a token  |
+//! | `DRAINING` | nothing¹          | a writer that waits until the tokens are gone   |
+//! | `WRITING`  | nothing           | writing                                         |
+//!
+//! ¹ A recursive reader may take a count while there is another token.
+//!
+//! Invariants:
+//!
+//! 1. Only the gate's holder changes the mode, and it leaves it `OPEN`.
+//! 2. In `WRITING` there is no token, and nobody else writes the word. So a write ends with
+//!    plain stores.
+//! 3. A slot is a token only while its group's bit is set in the word. The bits are cleared
+//!    only on the way into `WRITING`.
+//! 4. A reader fills its slot and then loads the word, and a writer leaves `OPEN` and then
+//!    loads the slots. All four are `SeqCst`, so at least one sees the other.
+//! 5. Tokens are alike, so a reader may give back another than the one it took.
+//! 6. No reader sleeps in line while the gate's holder only reads. Such a holder admits the
+//!    readers that are there, and a reader looks at the word again once it is in line.
+
+use std::time::Instant;
+
+use super::{slots, writer};
+use crate::mutex::{self, Batch, Policy};
+use crate::sys;
+use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use crate::sys::atomic::{AtomicU32, fence};
+use crate::ticket::has_passed;
+
+const MODE: u32 = 0b11;
+const OPEN: u32 = 0;
+const TRYING: u32 = 1;
+const DRAINING: u32 = 2;
+const WRITING: u32 = 3;
+/// Readers have met on this lock. Until they do, slots would gain little.
+const SHARED: u32 = 0b100;
+/// Next come the bits of the groups whose slots are tokens, and then the count.
+const GROUPS_SHIFT: u32 = 3;
+const ONE_READER: u32 = 1 << (GROUPS_SHIFT + u8::BITS);
+/// Half of the count's range. The rest is for the threads that are already on their way in.
+const MOST_READERS: u32 = 1 << 20;
+
+fn count(word: u32) -> u32 {
+    word / ONE_READER
+}
+
+fn groups(word: u32) -> u8 {
+    (word >> GROUPS_SHIFT) as u8
+}
+
+/// The groups whose threads may take a slot.
+fn open_groups(word: u32) -> u8 {
+    if word & MODE == OPEN { groups(word) } else { 0 }
+}
+
+// Aligned so that the two never straddle two cache lines.
+#[repr(align(8))]
+pub(crate) struct Lock<P> {
+    pub(crate) gate: mutex::Lock<P>,
+    word: AtomicU32,
+}
+
+// Readers.
+impl<P: Policy> Lock<P> {
+    pub(crate) const fn new() -> Self {
+        Self { gate: mutex::Lock::new(), word: AtomicU32::new(OPEN) }
+    }
+
+    #[inline]
+    fn address(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+
+    #[inline]
+    pub(crate) fn try_read(&self, is_recursive: bool) -> bool {
+        let word = self.word.load(Relaxed);
+        let has_token = if word == OPEN {
+            // Acquire pairs with the Release in `end_write`.
+            self.word.compare_exchange(OPEN, ONE_READER, Acquire, Relaxed).is_ok()
+        } else {
+            self.try_take_slot(word)
+        };
+        has_token || self.try_read_by_count(is_recursive)
+    }
+
+    #[inline]
+    fn try_take_slot(&self, word: u32) -> bool {
+        let Some(group) = slots::fill(self.address(), open_groups(word)) else { return false };
+        // Invariant 4. This also acquires the last write.
+        let is_token = open_groups(self.word.load(SeqCst)) & group != 0;
+        if !is_token {
+            self.withdraw_slot();
+        }
+        is_token
+    }
+
+    #[cold]
+    fn withdraw_slot(&self) {
+        if !self.try_empty_slot(|| u8::MAX) {
+            // SAFETY: a reader took our slot for its token, and so has left us its own.
+            unsafe { self.unlock_read() };
+        }
+    }
+
+    #[inline(never)]
+    fn try_read_by_count(&self, is_recursive: bool) -> bool {
+        let word = self.word.load(Relaxed);
+        assert!(count(word) < MOST_READERS, "an RwLock has over {MOST_READERS} read guards");
+        let may_add_group = word & (MODE | SHARED) == SHARED;
+        let group =
+            if may_add_group { slots::group_to_add(self.address(), groups(word)) } else { 0 };
+        self.try_count(u32::from(group) << GROUPS_SHIFT, is_recursive)
+    }
+
+    /// Takes a count and sets `bits`. It loops only while other threads change the word.
+    #[inline]
+    fn try_count(&self, mut bits: u32, is_recursive: bool) -> bool {
+        let mut word = self.word.load(Relaxed);
+        while word & MODE < DRAINING || (is_recursive && self.has_readers(word)) {
+            if count(word) > 0 {
+                bits |= SHARED;
+            }
+            match self.word.compare_exchange(word, (word + ONE_READER) | bits, Acquire, Relaxed) {
+                Ok(_) => return true,
+                Err(now) => word = now,
+            }
+        }
+        false
+    }
+
+    /// Follows a failed `try_read`. Returns `false` only once `deadline` is past.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn read_contended(&self, is_recursive: bool, deadline: Option<Instant>) -> bool {
+        let is_open = || self.word.load(Relaxed) & MODE < DRAINING;
+        self.gate.race_for(deadline, is_open, || self.try_read(is_recursive))
+            || (!has_passed(deadline) && self.read_in_line(is_recursive, deadline))
+    }
+
+    pub(crate) fn read_in_line(&self, is_recursive: bool, deadline: Option<Instant>) -> bool {
+        let outcome = self.gate.share_in_line(deadline, || {
+            fence(SeqCst); // Invariant 6. Pairs with the fence in `admit_readers`.
+            self.try_count(0, is_recursive)
+        });
+        if outcome.holds_lock {
+            // The gate orders this after the last write, and before the next.
+            self.word.fetch_add(u32::from(!outcome.is_served) * ONE_READER, Relaxed);
+            let _batch = self.admit_readers();
+            // SAFETY: we hold the gate.
+            unsafe { self.gate.unlock() };
+        }
+        outcome.holds_lock || outcome.is_served
+    }
+
+    /// Gives a token to each reader in line. The caller holds the gate, and the mode is `OPEN`.
+    #[inline]
+    pub(crate) fn admit_readers(&self) -> Option<Batch> {
+        fence(SeqCst);
+        self.gate.serve_sharers(|readers| _ = self.word.fetch_add(readers * ONE_READER, Relaxed))
+    }
+
+    /// # Safety
+    ///
+    /// The caller has a token.
+    #[inline]
+    pub(crate) unsafe fn unlock_read(&self) {
+        if self.try_empty_slot(|| groups(self.word.load(Relaxed))) {
+            return;
+        }
+        let address = self.address();
+        // Releasing pairs with the Acquire of `try_begin_write`, and SeqCst with a sleeping writer.
+        let word = if slots::GUARDS_MAY_MOVE {
+            self.give_back_any_token()
+        } else {
+            self.word.fetch_sub(ONE_READER, SeqCst)
+        };
+        debug_assert!(slots::GUARDS_MAY_MOVE || count(word) > 0, "this thread has no read lock");
+        if word & MODE == DRAINING && count(word) <= 1 {
+            writer::wake(address, SeqCst);
+        }
+    }
+
+    #[inline]
+    fn try_empty_slot(&self, groups: impl FnOnce() -> u8) -> bool {
+        let address = self.address();
+        let is_emptied = slots::empty_own(address, groups);
+        if is_emptied {
+            sys::light_fence(); // See `writer`.
+            writer::wake(address, Relaxed);
+        }
+        is_emptied
+    }
+
+    /// The caller's token may be another thread's slot (invariant 5). Returns a word that
+    /// says whether to wake a writer.
+    #[inline]
+    fn give_back_any_token(&self) -> u32 {
+        let address = self.address();
+        loop {
+            let word = self.word.load(Relaxed);
+            match word.checked_sub(ONE_READER) {
+                Some(less) if self.word.compare_exchange(word, less, SeqCst, Relaxed).is_ok() => {
+                    return word;
+                }
+                None if slots::empty_any(address, groups(word)) => return DRAINING,
+                _ => {}
+            }
+        }
+    }
+
+    fn has_readers(&self, word: u32) -> bool {
+        count(word) > 0 || slots::is_any_filled(self.address(), groups(word))
+    }
+
+    pub(crate) fn is_locked(&self) -> bool {
+        self.gate.is_locked() || self.has_readers(self.word.load(Relaxed))
+    }
+
+    pub(crate) fn is_writing(&self) -> bool {
+        self.word.load(Relaxed) & MODE == WRITING
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.word.load(Relaxed) & MODE == DRAINING
+    }
+}
+
+// Writers. The caller of each of these holds the gate.
+impl<P: Policy> Lock<P> {
+    /// Goes from `word` to `WRITING`, if that is still the word. It must have no tokens.
+    #[inline]
+    fn try_begin_write(&self, word: u32) -> bool {
+        self.word.compare_exchange(word, (word & SHARED) | WRITING, Acquire, Relaxed).is_ok()
+    }
+
+    #[inline]
+    fn try_begin_write_if_idle(&self) -> bool {
+        self.try_begin_write(self.word.load(Relaxed) & SHARED)
+    }
+
+    /// Follows a change of mode that keeps readers from the slots.
+    fn try_begin_write_if_drained(&self) -> bool {
+        let word = self.word.load(SeqCst);
+        !self.has_readers(word) && self.try_begin_write(word)
+    }
+
+    /// Begins a write if there is no reader. It never makes a `try_read` fail in vain.
+    #[inline]
+    pub(crate) fn try_upgrade(&self) -> bool {
+        self.try_begin_write_if_idle() || self.upgrade_in(TRYING, |attempt| attempt())
+    }
+
+    /// Waits for the readers to leave, and begins a write. Returns `false` only once
+    /// `deadline` is past, and then the caller must admit readers or release the gate.
+    #[inline]
+    pub(crate) fn upgrade(&self, deadline: impl FnOnce() -> Option<Instant>) -> bool {
+        self.try_begin_write_if_idle()
+            || self
+                .upgrade_in(DRAINING, |attempt| writer::wait(self.address(), deadline(), attempt))
+    }
+
+    #[inline(never)]
+    fn upgrade_in(&self, mode: u32, run: impl FnOnce(&dyn Fn() -> bool) -> bool) -> bool {
+        self.word.fetch_add(mode, SeqCst); // Invariant 4.
+        let is_writing = run(&|| self.try_begin_write_if_drained());
+        if !is_writing {
+            self.word.fetch_sub(mode, Relaxed);
+        }
+        is_writing
+    }
+
+    /// Goes back to `OPEN`, with a token for the caller if it `reads_on`.
+    ///
+    /// # Safety
+    ///
+    /// The caller is writing.
+    #[inline]
+    pub(crate) unsafe fn end_write(&self, reads_on: bool) {
+        let word = (self.word.load(Relaxed) & SHARED) + u32::from(reads_on) * ONE_READER;
+        self.word.store(word, Release); // Invariant 2.
+    }
+
+    /// Takes a token while the mode is `OPEN`.
+    #[inline]
+    pub(crate) fn add_reader(&self) {
+        self.word.fetch_add(ONE_READER, Relaxed);
+    }
+}
+
+/// What the models need to tell that they have reached a path.
+#[cfg(feature = "model")]
+impl<P: Policy> Lock<P> {
+    pub(crate) fn has_slot_tokens(&self) -> bool {
+        slots::is_any_filled(self.address(), groups(self.word.load(Relaxed)))
+    }
+}

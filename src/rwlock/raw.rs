@@ -1,0 +1,315 @@
+//! The `lock_api` traits, as a thin layer over the protocol.
+
+use core::fmt;
+use core::time::Duration;
+use std::time::Instant;
+
+use lock_api::{RawRwLockDowngrade, RawRwLockFair, RawRwLockUpgrade, RawRwLockUpgradeFair};
+
+use super::Lock;
+use crate::mutex::{Adaptive, Guard, Policy};
+use crate::sys;
+
+/// The eight-byte lock of an [`RwLock`](crate::RwLock), without the data.
+///
+/// If it is `RECURSIVE`, a reader passes a waiting writer as long as there is another reader.
+/// Without the `send_guard` feature, a read lock must be released on the thread that took it.
+#[repr(transparent)]
+pub struct RawRwLock<const RECURSIVE: bool = false, P = Adaptive>(pub(crate) Lock<P>);
+
+impl<P> RawRwLock<false, P> {
+    /// The same lock, for a single read that may be recursive.
+    pub const fn as_recursive(&self) -> &RawRwLock<true, P> {
+        // SAFETY: both are transparent wrappers of one type, which allows both kinds of read.
+        unsafe { &*core::ptr::from_ref(self).cast() }
+    }
+}
+
+/// A deadline too far off to represent is as good as none.
+fn after(timeout: Duration) -> Option<Instant> {
+    sys::now().checked_add(timeout)
+}
+
+// Each deadline is worked out only if there is a wait.
+impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
+    #[inline]
+    fn read_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
+        (self.0.try_read(RECURSIVE) || self.0.read_contended(RECURSIVE, deadline()))
+            .then(Guard::new)
+    }
+
+    #[inline]
+    fn write_until(&self, deadline: impl Fn() -> Option<Instant>) -> Option<Guard> {
+        if self.0.gate.try_lock() {
+            return self.write_or_release(self.0.upgrade(deadline));
+        }
+        let deadline = deadline();
+        self.0.gate.lock_contended(deadline).then_some(())?;
+        self.write_or_release(self.0.upgrade(|| deadline))
+    }
+
+    /// The caller holds the gate.
+    #[inline]
+    fn write_or_release(&self, is_writing: bool) -> Option<Guard> {
+        if !is_writing {
+            // SAFETY: see above.
+            unsafe { self.0.gate.unlock() };
+        }
+        is_writing.then(Guard::new)
+    }
+
+    #[inline]
+    fn upgradable_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
+        (self.0.gate.try_lock() || self.0.gate.lock_contended(deadline())).then(|| self.read_on())
+    }
+
+    /// The caller holds the gate, and keeps it as an upgradable reader.
+    #[inline]
+    fn read_on(&self) -> Guard {
+        drop(self.0.admit_readers());
+        Guard::new()
+    }
+
+    #[inline]
+    fn upgrade_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Result<Guard, Guard> {
+        if self.0.upgrade(deadline) { Ok(Guard::new()) } else { Err(self.read_on()) }
+    }
+}
+
+// SAFETY: a writer holds the gate and has seen every token gone, and no reader gets one until
+// the write has ended with Release. Waiters borrow the lock, so its lines are empty when it moves.
+unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<RECURSIVE, P> {
+    const INIT: Self = Self(Lock::new());
+
+    type SharedGuard = Guard;
+    type ExclusiveGuard = Guard;
+
+    #[inline]
+    fn lock_shared(&self) -> Guard {
+        self.read_until(|| None);
+        Guard::new()
+    }
+
+    #[inline]
+    fn try_lock_shared(&self) -> Option<Guard> {
+        self.0.try_read(RECURSIVE).then(Guard::new)
+    }
+
+    #[inline]
+    unsafe fn unlock_shared(&self, _: Guard) {
+        // SAFETY: the caller has a token.
+        unsafe { self.0.unlock_read() }
+    }
+
+    #[inline]
+    fn lock_exclusive(&self) -> Guard {
+        self.0.gate.lock();
+        self.0.upgrade(|| None);
+        Guard::new()
+    }
+
+    #[inline]
+    fn try_lock_exclusive(&self) -> Option<Guard> {
+        // Taking the gate in vain could make another thread's `try_upgradable_read` fail.
+        (!self.0.is_locked() && self.0.gate.try_lock()).then_some(())?;
+        self.write_or_release(self.0.try_upgrade())
+    }
+
+    #[inline]
+    unsafe fn unlock_exclusive(&self, _: Guard) {
+        // SAFETY: the caller is writing, and so holds the gate.
+        unsafe {
+            self.0.end_write(false);
+            self.0.gate.unlock();
+        }
+    }
+
+    fn is_locked(&self) -> bool {
+        self.0.is_locked()
+    }
+
+    fn is_locked_exclusive(&self) -> bool {
+        self.0.is_writing()
+    }
+}
+
+// SAFETY: as above. Each `bump` returns with the lock in its old mode.
+unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURSIVE, P> {
+    #[inline]
+    unsafe fn unlock_shared_fair(&self, _: Guard) {
+        // SAFETY: the caller has a token. A writer that waits for it cannot be overtaken.
+        unsafe { self.0.unlock_read() }
+    }
+
+    #[inline]
+    unsafe fn unlock_exclusive_fair(&self, _: Guard) {
+        // SAFETY: the caller is writing, and so holds the gate.
+        unsafe {
+            self.0.end_write(false);
+            self.0.gate.unlock_fair();
+        }
+    }
+
+    #[inline]
+    unsafe fn bump_shared(&self, _: &mut Guard) {
+        if self.0.is_draining() {
+            // SAFETY: the caller has a token.
+            unsafe { self.0.unlock_read() };
+            self.0.read_contended(RECURSIVE, None);
+        }
+    }
+
+    #[inline]
+    unsafe fn bump_exclusive(&self, _: &mut Guard) {
+        if self.0.gate.has_tickets() {
+            // SAFETY: the caller is writing.
+            unsafe { self.unlock_exclusive_fair(Guard::new()) };
+            lock_api::RawRwLock::lock_exclusive(self);
+        }
+    }
+}
+
+// SAFETY: as above. The caller has its token before it releases the gate.
+unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockDowngrade for RawRwLock<RECURSIVE, P> {
+    #[inline]
+    unsafe fn downgrade(&self, _: Guard) -> Guard {
+        // SAFETY: the caller is writing, and so holds the gate.
+        unsafe {
+            self.0.end_write(true);
+            let _batch = self.0.admit_readers();
+            self.0.gate.unlock();
+        }
+        Guard::new()
+    }
+}
+
+// SAFETY: as above.
+unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockTimed for RawRwLock<RECURSIVE, P> {
+    type Duration = Duration;
+    type Instant = Instant;
+
+    #[inline]
+    fn try_lock_shared_for(&self, timeout: Duration) -> Option<Guard> {
+        self.read_until(|| after(timeout))
+    }
+
+    #[inline]
+    fn try_lock_shared_until(&self, deadline: Instant) -> Option<Guard> {
+        self.read_until(|| Some(deadline))
+    }
+
+    #[inline]
+    fn try_lock_exclusive_for(&self, timeout: Duration) -> Option<Guard> {
+        self.write_until(|| after(timeout))
+    }
+
+    #[inline]
+    fn try_lock_exclusive_until(&self, deadline: Instant) -> Option<Guard> {
+        self.write_until(|| Some(deadline))
+    }
+}
+
+// SAFETY: as above. An upgradable reader holds the gate, so no writer gets in before it.
+unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgrade for RawRwLock<RECURSIVE, P> {
+    type UpgradableGuard = Guard;
+
+    #[inline]
+    fn lock_upgradable(&self) -> Guard {
+        self.0.gate.lock();
+        self.read_on()
+    }
+
+    #[inline]
+    fn try_lock_upgradable(&self) -> Option<Guard> {
+        self.0.gate.try_lock().then(|| self.read_on())
+    }
+
+    #[inline]
+    unsafe fn unlock_upgradable(&self, _: Guard) {
+        // SAFETY: the caller holds the gate.
+        unsafe { self.0.gate.unlock() }
+    }
+
+    #[inline]
+    unsafe fn upgrade(&self, guard: Guard) -> Guard {
+        self.0.upgrade(|| None);
+        guard
+    }
+
+    #[inline]
+    unsafe fn try_upgrade(&self, guard: Guard) -> Result<Guard, Guard> {
+        if self.0.try_upgrade() { Ok(guard) } else { Err(guard) }
+    }
+}
+
+// SAFETY: as above.
+unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgradeFair for RawRwLock<RECURSIVE, P> {
+    #[inline]
+    unsafe fn unlock_upgradable_fair(&self, _: Guard) {
+        // SAFETY: the caller holds the gate.
+        unsafe { self.0.gate.unlock_fair() }
+    }
+
+    #[inline]
+    unsafe fn bump_upgradable(&self, _: &mut Guard) {
+        if self.0.gate.has_tickets() {
+            // SAFETY: the caller holds the gate.
+            unsafe { self.0.gate.unlock_fair() };
+            self.lock_upgradable();
+        }
+    }
+}
+
+// SAFETY: as above.
+unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeDowngrade
+    for RawRwLock<RECURSIVE, P>
+{
+    #[inline]
+    unsafe fn downgrade_upgradable(&self, guard: Guard) -> Guard {
+        self.0.add_reader();
+        // SAFETY: the caller holds the gate.
+        unsafe { self.0.gate.unlock() };
+        guard
+    }
+
+    #[inline]
+    unsafe fn downgrade_to_upgradable(&self, _: Guard) -> Guard {
+        // SAFETY: the caller is writing.
+        unsafe { self.0.end_write(false) };
+        self.read_on()
+    }
+}
+
+// SAFETY: as above.
+unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeTimed
+    for RawRwLock<RECURSIVE, P>
+{
+    #[inline]
+    fn try_lock_upgradable_for(&self, timeout: Duration) -> Option<Guard> {
+        self.upgradable_until(|| after(timeout))
+    }
+
+    #[inline]
+    fn try_lock_upgradable_until(&self, deadline: Instant) -> Option<Guard> {
+        self.upgradable_until(|| Some(deadline))
+    }
+
+    #[inline]
+    unsafe fn try_upgrade_for(&self, _: Guard, timeout: Duration) -> Result<Guard, Guard> {
+        self.upgrade_until(|| after(timeout))
+    }
+
+    #[inline]
+    unsafe fn try_upgrade_until(&self, _: Guard, deadline: Instant) -> Result<Guard, Guard> {
+        self.upgrade_until(|| Some(deadline))
+    }
+}
+
+impl<const RECURSIVE: bool, P: Policy> fmt::Debug for RawRwLock<RECURSIVE, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawRwLock")
+            .field("locked", &self.0.is_locked())
+            .field("tickets", &self.0.gate.count_tickets())
+            .finish()
+    }
+}
