@@ -71,7 +71,7 @@ fn a_writer_that_relocks_lets_a_reader_and_a_writer_in() {
             let mut writing = lock.write();
             let waiter = scope.spawn(|| wait(&lock));
             eventually(|| tickets(&lock) == 1);
-            while tickets(&lock) == 1 {
+            while tickets(&lock) == 1 && *writing < 100 {
                 *writing += 1;
                 thread::sleep(Duration::from_micros(500));
                 drop(writing);

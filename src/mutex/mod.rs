@@ -17,4 +17,5 @@ pub(crate) use protocol::Lock;
 pub(crate) use raw::Guard;
 pub use raw::{RawMutex, RawThreadId};
 pub(crate) use sharers::Batch;
+pub(crate) use tactics::Wants;
 pub(crate) use waiter::Waiter;

@@ -338,7 +338,9 @@ impl<P: Policy> Lock<P> {
         if let Some(head) = line.head() {
             head.data.reserved_at.set(P::TURN.map(|_| sys::now()));
         }
-        self.wake_head(line, RESERVED);
+        // A sharer that has been served needs no lock, and may be long in getting a CPU.
+        let is_wanted = line.tickets().any(|ticket| !ticket.data.is_served());
+        self.wake_head(line, if is_wanted { RESERVED } else { FREE });
     }
 
     /// Ends an unlock by storing `for_head`, or `FREE` if there is no head after all.

@@ -11,7 +11,7 @@ use std::time::Instant;
 use super::policy::Policy;
 use super::protocol::{Lock, SHARERS};
 use super::waiter::{Line, SERVED, SHARER, TAKEN_OUT, Waiter};
-use crate::sys::atomic::Ordering::Relaxed;
+use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::ticket::{Chain, Place, Spin, Ticket};
 
 /// How a sharer's wait ended. With neither, it timed out.
@@ -61,7 +61,7 @@ impl<P: Policy> Lock<P> {
     /// waits. The caller holds the lock.
     #[inline]
     pub(crate) fn serve_sharers(&self, serve: impl FnOnce(u32)) -> Option<Batch> {
-        (self.flags.load(Relaxed) & SHARERS != 0).then(|| self.take_out_sharers(serve))
+        (self.flags.load(SeqCst) & SHARERS != 0).then(|| self.take_out_sharers(serve))
     }
 
     #[cold]

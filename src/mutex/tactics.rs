@@ -15,6 +15,7 @@
 //! 3. Any other thread is a *racer*, which spins, then yields, and then queues.
 //! 4. Unless the lock is full, a light racer yields only while yields have been cheap. Heavy
 //!    threads would keep its CPU for their time slices, whereas a sleeper is woken at once.
+//!    A light sharer never yields.
 //!
 //! All times are in nanoseconds.
 
@@ -77,8 +78,17 @@ pub(super) struct Racer {
     is_wary: bool,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Wants {
+    #[default]
+    Lock,
+    /// To be served as one of the [`sharers`](super::sharers), which never wait long in line.
+    Share,
+}
+
 #[derive(Default)]
 pub(super) struct FirstSight {
+    pub(super) wants: Wants,
     /// How long ago this thread last met contention.
     pub(super) since_contention: u64,
     pub(super) is_full: bool,
@@ -109,7 +119,7 @@ impl Racer {
             waited: 0,
             spin: if yields_early { SHORT_SPIN } else { SPIN },
             gap_share: if sight.has_line { 1 } else { GAP_SHARE },
-            yields_left: YIELDS,
+            yields_left: if is_heavy || sight.wants == Wants::Lock { YIELDS } else { 0 },
             is_wary: !(is_heavy || sight.is_full || yields_early),
         };
         // Reading the clock has taken up part of the first gap.

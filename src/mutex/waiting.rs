@@ -18,7 +18,7 @@ use super::alarm::Alarm;
 use super::hints;
 use super::policy::Policy;
 use super::protocol::{ASLEEP, DUE, FREE, FULL, Lock, QUEUED, RESERVED, UNLOCKING};
-use super::tactics::{self, Advice, FirstSight, HeadSight, Racer, RacerSight};
+use super::tactics::{self, Advice, FirstSight, HeadSight, Racer, RacerSight, Wants};
 use super::waiter::{Line, Waiter};
 use crate::jitter::nanos;
 use crate::sys::{self, atomic::Ordering::Relaxed};
@@ -55,13 +55,19 @@ impl<P: Policy> Lock<P> {
     /// Competes for the lock without a ticket. Returns whether it got it.
     #[cold]
     pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
-        self.race_for(deadline, || self.state.load(Relaxed) == FREE, || self.try_lock())
+        self.race_for(
+            Wants::Lock,
+            deadline,
+            || self.state.load(Relaxed) == FREE,
+            || self.try_lock(),
+        )
     }
 
     /// Competes in the same way for something that the holder keeps from others.
     #[inline]
     pub(crate) fn race_for(
         &self,
+        wants: Wants,
         deadline: Option<Instant>,
         is_free: impl Fn() -> bool,
         try_take: impl Fn() -> bool,
@@ -72,6 +78,7 @@ impl<P: Policy> Lock<P> {
             since_contention: hints::note_contention(),
             is_full: flags & FULL != 0,
             has_line: flags & QUEUED != 0,
+            wants,
             is_timed: deadline.is_some(),
             is_fifo: Self::IS_FIFO,
             random: sys::random(),

@@ -27,12 +27,14 @@ use super::RawRwLock;
 ///
 /// # The bound
 ///
-/// Writers, upgradable readers, and readers that a writer has kept out all wait in one queue,
-/// with [the bound of `Mutex`](crate::Mutex#the-bound). Only threads that write or may upgrade
-/// count as overtaking. When a reader's turn comes, every reader in the queue goes in with it.
-///
+/// Writers and upgradable readers wait in a queue with [the bound of `Mutex`](crate::Mutex#the-bound).
 /// A writer whose turn has come keeps new readers out, and waits for those that are inside. So
 /// its `hold` includes the longest read, and one `ALARM` if it misses the end of that.
+///
+/// A reader that is kept out retries as a thread does for a `Mutex`, and then queues. The next
+/// write to end lets in every reader in the queue, together. So a queued reader waits for one
+/// write, or for two if the first was just ending.
+///
 /// Readers never wait for each other, but those that count themselves retry a compare-and-swap
 /// when they collide.
 ///

@@ -6,5 +6,5 @@ mod raw;
 mod slots;
 mod writer;
 
-pub(crate) use protocol::Lock;
+pub(crate) use protocol::{Lock, Read};
 pub use raw::RawRwLock;

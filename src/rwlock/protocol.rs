@@ -2,8 +2,8 @@
 //!
 //! A writer or an upgradable reader holds the gate throughout. A plain reader needs only a
 //! *token*, which is either one in the word's count or a [slot](super::slots). A reader that
-//! is refused waits in the gate's line, so everyone has the mutex's order and bound. When it
-//! gets the gate, it gives a token to every reader in that line, and lets go of the gate.
+//! is refused waits in the gate's line. Whoever ends a write, or gets the gate only to read,
+//! gives a token to every reader in that line.
 //!
 //! | mode       | a reader may take | the gate's holder is                            |
 //! | ---------- | ----------------- | ----------------------------------------------- |
@@ -30,11 +30,11 @@
 use std::time::Instant;
 
 use super::{slots, writer};
-use crate::mutex::{self, Batch, Policy};
-use crate::sys;
+use crate::mutex::{self, Batch, Policy, Wants};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU32, fence};
 use crate::ticket::has_passed;
+use crate::{Backoff, sys};
 
 const MODE: u32 = 0b11;
 const OPEN: u32 = 0;
@@ -62,6 +62,14 @@ fn open_groups(word: u32) -> u8 {
     if word & MODE == OPEN { groups(word) } else { 0 }
 }
 
+/// How a thread asks to read.
+#[derive(Clone, Copy)]
+pub(crate) struct Read {
+    pub(crate) is_recursive: bool,
+    /// Whether it backs off when it collides with another thread on the count.
+    pub(crate) may_pause: bool,
+}
+
 // Aligned so that the two never straddle two cache lines.
 #[repr(align(8))]
 pub(crate) struct Lock<P> {
@@ -81,7 +89,7 @@ impl<P: Policy> Lock<P> {
     }
 
     #[inline]
-    pub(crate) fn try_read(&self, is_recursive: bool) -> bool {
+    pub(crate) fn try_read(&self, read: Read) -> bool {
         let word = self.word.load(Relaxed);
         let has_token = if word == OPEN {
             // Acquire pairs with the Release in `end_write`.
@@ -89,7 +97,7 @@ impl<P: Policy> Lock<P> {
         } else {
             self.try_take_slot(word)
         };
-        has_token || self.try_read_by_count(is_recursive)
+        has_token || self.try_read_by_count(read)
     }
 
     #[inline]
@@ -112,27 +120,29 @@ impl<P: Policy> Lock<P> {
     }
 
     #[inline(never)]
-    fn try_read_by_count(&self, is_recursive: bool) -> bool {
+    fn try_read_by_count(&self, read: Read) -> bool {
         let word = self.word.load(Relaxed);
         assert!(count(word) < MOST_READERS, "an RwLock has over {MOST_READERS} read guards");
         let may_add_group = word & (MODE | SHARED) == SHARED;
         let group =
             if may_add_group { slots::group_to_add(self.address(), groups(word)) } else { 0 };
-        self.try_count(u32::from(group) << GROUPS_SHIFT, is_recursive)
+        self.try_count(word, u32::from(group) << GROUPS_SHIFT, read)
     }
 
     /// Takes a count and sets `bits`. It loops only while other threads change the word.
     #[inline]
-    fn try_count(&self, mut bits: u32, is_recursive: bool) -> bool {
-        let mut word = self.word.load(Relaxed);
-        while word & MODE < DRAINING || (is_recursive && self.has_readers(word)) {
+    fn try_count(&self, mut word: u32, mut bits: u32, read: Read) -> bool {
+        let backoff = Backoff::new();
+        while word & MODE < DRAINING || (read.is_recursive && self.has_readers(word)) {
             if count(word) > 0 {
                 bits |= SHARED;
             }
             match self.word.compare_exchange(word, (word + ONE_READER) | bits, Acquire, Relaxed) {
                 Ok(_) => return true,
-                Err(now) => word = now,
+                Err(_) if read.may_pause => backoff.spin(),
+                Err(_) => {}
             }
+            word = self.word.load(Relaxed);
         }
         false
     }
@@ -140,32 +150,49 @@ impl<P: Policy> Lock<P> {
     /// Follows a failed `try_read`. Returns `false` only once `deadline` is past.
     #[cold]
     #[inline(never)]
-    pub(crate) fn read_contended(&self, is_recursive: bool, deadline: Option<Instant>) -> bool {
+    pub(crate) fn read_contended(&self, read: Read, deadline: Option<Instant>) -> bool {
         let is_open = || self.word.load(Relaxed) & MODE < DRAINING;
-        self.gate.race_for(deadline, is_open, || self.try_read(is_recursive))
-            || (!has_passed(deadline) && self.read_in_line(is_recursive, deadline))
+        self.gate.race_for(Wants::Share, deadline, is_open, || self.try_read(read))
+            || (!has_passed(deadline) && self.read_in_line(read, deadline))
     }
 
-    pub(crate) fn read_in_line(&self, is_recursive: bool, deadline: Option<Instant>) -> bool {
+    pub(crate) fn read_in_line(&self, read: Read, deadline: Option<Instant>) -> bool {
         let outcome = self.gate.share_in_line(deadline, || {
-            fence(SeqCst); // Invariant 6. Pairs with the fence in `admit_readers`.
-            self.try_count(0, is_recursive)
+            fence(SeqCst); // Invariant 6. Pairs with the fence in `keep_gate`.
+            self.try_count(self.word.load(Relaxed), 0, Read { may_pause: false, ..read })
         });
         if outcome.holds_lock {
             // The gate orders this after the last write, and before the next.
             self.word.fetch_add(u32::from(!outcome.is_served) * ONE_READER, Relaxed);
-            let _batch = self.admit_readers();
             // SAFETY: we hold the gate.
-            unsafe { self.gate.unlock() };
+            unsafe { self.leave_gate(false) };
         }
         outcome.holds_lock || outcome.is_served
     }
 
     /// Gives a token to each reader in line. The caller holds the gate, and the mode is `OPEN`.
     #[inline]
-    pub(crate) fn admit_readers(&self) -> Option<Batch> {
-        fence(SeqCst);
+    fn admit_readers(&self) -> Option<Batch> {
         self.gate.serve_sharers(|readers| _ = self.word.fetch_add(readers * ONE_READER, Relaxed))
+    }
+
+    /// Upholds invariant 6 for an upgradable reader.
+    #[inline]
+    pub(crate) fn keep_gate(&self) {
+        fence(SeqCst);
+        drop(self.admit_readers());
+    }
+
+    /// Admits the readers in line and releases the gate. One that this misses will be woken as head.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the gate, and the mode is `OPEN`.
+    #[inline]
+    pub(crate) unsafe fn leave_gate(&self, is_fair: bool) {
+        let _batch = self.admit_readers();
+        // SAFETY: the caller's promise.
+        unsafe { if is_fair { self.gate.unlock_fair() } else { self.gate.unlock() } }
     }
 
     /// # Safety
@@ -256,22 +283,26 @@ impl<P: Policy> Lock<P> {
     /// Begins a write if there is no reader. It never makes a `try_read` fail in vain.
     #[inline]
     pub(crate) fn try_upgrade(&self) -> bool {
-        self.try_begin_write_if_idle() || self.upgrade_in(TRYING, |attempt| attempt())
+        self.try_begin_write_if_idle()
+            || self.upgrade_in(TRYING, || self.try_begin_write_if_drained())
     }
 
     /// Waits for the readers to leave, and begins a write. Returns `false` only once
     /// `deadline` is past, and then the caller must admit readers or release the gate.
     #[inline]
     pub(crate) fn upgrade(&self, deadline: impl FnOnce() -> Option<Instant>) -> bool {
-        self.try_begin_write_if_idle()
-            || self
-                .upgrade_in(DRAINING, |attempt| writer::wait(self.address(), deadline(), attempt))
+        self.try_begin_write_if_idle() || self.drain(deadline())
     }
 
     #[inline(never)]
-    fn upgrade_in(&self, mode: u32, run: impl FnOnce(&dyn Fn() -> bool) -> bool) -> bool {
+    fn drain(&self, deadline: Option<Instant>) -> bool {
+        let attempt = || self.try_begin_write_if_drained();
+        self.upgrade_in(DRAINING, || writer::wait(self.address(), deadline, attempt))
+    }
+
+    fn upgrade_in(&self, mode: u32, begin_write: impl FnOnce() -> bool) -> bool {
         self.word.fetch_add(mode, SeqCst); // Invariant 4.
-        let is_writing = run(&|| self.try_begin_write_if_drained());
+        let is_writing = begin_write();
         if !is_writing {
             self.word.fetch_sub(mode, Relaxed);
         }

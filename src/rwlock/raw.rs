@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use lock_api::{RawRwLockDowngrade, RawRwLockFair, RawRwLockUpgrade, RawRwLockUpgradeFair};
 
-use super::Lock;
+use super::{Lock, Read};
 use crate::mutex::{Adaptive, Guard, Policy};
 use crate::sys;
 
@@ -14,6 +14,7 @@ use crate::sys;
 ///
 /// If it is `RECURSIVE`, a reader passes a waiting writer as long as there is another reader.
 /// Without the `send_guard` feature, a read lock must be released on the thread that took it.
+/// `P` has the bounds for writers.
 #[repr(transparent)]
 pub struct RawRwLock<const RECURSIVE: bool = false, P = Adaptive>(pub(crate) Lock<P>);
 
@@ -32,18 +33,24 @@ fn after(timeout: Duration) -> Option<Instant> {
 
 // Each deadline is worked out only if there is a wait.
 impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
+    const READ: Read = Read { is_recursive: RECURSIVE, may_pause: true };
+
     #[inline]
     fn read_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
-        (self.0.try_read(RECURSIVE) || self.0.read_contended(RECURSIVE, deadline()))
+        (self.0.try_read(Self::READ) || self.0.read_contended(Self::READ, deadline()))
             .then(Guard::new)
     }
 
     #[inline]
-    fn write_until(&self, deadline: impl Fn() -> Option<Instant>) -> Option<Guard> {
+    fn write_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
         if self.0.gate.try_lock() {
             return self.write_or_release(self.0.upgrade(deadline));
         }
-        let deadline = deadline();
+        self.write_contended(deadline())
+    }
+
+    #[cold]
+    fn write_contended(&self, deadline: Option<Instant>) -> Option<Guard> {
         self.0.gate.lock_contended(deadline).then_some(())?;
         self.write_or_release(self.0.upgrade(|| deadline))
     }
@@ -53,7 +60,7 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
     fn write_or_release(&self, is_writing: bool) -> Option<Guard> {
         if !is_writing {
             // SAFETY: see above.
-            unsafe { self.0.gate.unlock() };
+            unsafe { self.0.leave_gate(false) };
         }
         is_writing.then(Guard::new)
     }
@@ -66,7 +73,7 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
     /// The caller holds the gate, and keeps it as an upgradable reader.
     #[inline]
     fn read_on(&self) -> Guard {
-        drop(self.0.admit_readers());
+        self.0.keep_gate();
         Guard::new()
     }
 
@@ -92,7 +99,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
 
     #[inline]
     fn try_lock_shared(&self) -> Option<Guard> {
-        self.0.try_read(RECURSIVE).then(Guard::new)
+        self.0.try_read(Read { may_pause: false, ..Self::READ }).then(Guard::new)
     }
 
     #[inline]
@@ -103,8 +110,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
 
     #[inline]
     fn lock_exclusive(&self) -> Guard {
-        self.0.gate.lock();
-        self.0.upgrade(|| None);
+        self.write_until(|| None);
         Guard::new()
     }
 
@@ -120,7 +126,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
         // SAFETY: the caller is writing, and so holds the gate.
         unsafe {
             self.0.end_write(false);
-            self.0.gate.unlock();
+            self.0.leave_gate(false);
         }
     }
 
@@ -146,7 +152,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
         // SAFETY: the caller is writing, and so holds the gate.
         unsafe {
             self.0.end_write(false);
-            self.0.gate.unlock_fair();
+            self.0.leave_gate(true);
         }
     }
 
@@ -155,7 +161,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
         if self.0.is_draining() {
             // SAFETY: the caller has a token.
             unsafe { self.0.unlock_read() };
-            self.0.read_contended(RECURSIVE, None);
+            self.0.read_contended(Self::READ, None);
         }
     }
 
@@ -176,8 +182,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockDowngrade for RawRwLock<R
         // SAFETY: the caller is writing, and so holds the gate.
         unsafe {
             self.0.end_write(true);
-            let _batch = self.0.admit_readers();
-            self.0.gate.unlock();
+            self.0.leave_gate(false);
         }
         Guard::new()
     }

@@ -31,7 +31,7 @@ fn sleepers(address: usize) -> &'static AtomicU32 {
 }
 
 /// Calls `attempt` until it succeeds, or returns `false` once `deadline` is past.
-pub(super) fn wait(address: usize, deadline: Option<Instant>, attempt: &dyn Fn() -> bool) -> bool {
+pub(super) fn wait(address: usize, deadline: Option<Instant>, attempt: impl Fn() -> bool) -> bool {
     let spin_for = |nanos| {
         let mut spin = Spin::up_to(nanos);
         while !attempt() {

@@ -2,7 +2,8 @@
 
 use core::task::Waker;
 
-use super::{Kind, Line, Signal, Ticket, Wake, Waking};
+use super::signal::Wake;
+use super::{Kind, Line, Signal, Ticket, Waking};
 use crate::sys::UnsafeCell;
 
 /// A [`Signal`] for a thread, and a waker for a task. The latch guards the waker, which

@@ -60,13 +60,13 @@ const EVERYWHERE: &[(&str, &str)] = &[
     (r"\bAcqRel\b", "std::sync::atomic::Ordering::Release"),
     (r"\b(sys::light_fence\(\)|fence\(SeqCst\))", "()"),
     (r"\b(line\.wake|futex::wake|Ticket::wake)\(", "drop("),
-    (r"\bSignal::raise\(", "(|_| None::<crate::ticket::Wake>)("),
+    (r"\bSignal::raise\(", "(|_| None::<<crate::ticket::Signal as crate::ticket::Waking>::Wake>)("),
 ];
 
 /// Faults of logic: a file, a pattern that must match it once, and the replacement.
 const LOGIC: &[(&str, &str, &str)] = &[
     // The hand-over, and each reason for it.
-    ("mutex/protocol.rs", r"wake_head\(line, RESERVED", "wake_head(line, FREE"),
+    ("mutex/protocol.rs", r"if is_wanted", "if false"),
     ("mutex/protocol.rs", r"count >= limit", "count > limit"),
     ("mutex/protocol.rs", r"& DUE != 0", "& DUE == 255"),
     ("mutex/protocol.rs", r"if is_turn_over", "if false"),
@@ -118,18 +118,18 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("rwlock/protocol.rs", r"is_token = open_groups", "is_token = groups"),
     ("rwlock/protocol.rs", r"self.withdraw_slot\(\);", ""),
     ("rwlock/protocol.rs", r"while word & MODE < DRAINING", "while word & MODE <= DRAINING"),
-    ("rwlock/protocol.rs", r"\(is_recursive &&", "(false &&"),
+    ("rwlock/protocol.rs", r"\(read.is_recursive &&", "(false &&"),
     ("rwlock/protocol.rs", r"count\(word\) > 0 \|\| slots.*", "count(word) > 0"),
     ("rwlock/protocol.rs", r"upgrade_in\(TRYING", "upgrade_in(DRAINING"),
     ("rwlock/protocol.rs", r"self.word.fetch_sub\(mode, Relaxed\);", ""),
     ("rwlock/protocol.rs", r"let _batch = self.admit_readers\(\);", ""),
-    ("rwlock/protocol.rs", r"u32::from\(reads_on\)", "u32::from(reads_on && false)"),
+    ("rwlock/raw.rs", r"end_write\(true\)", "end_write(false)"),
     ("rwlock/protocol.rs", r"writer::wake\(address, Relaxed\);", ""),
     ("rwlock/protocol.rs", r"count\(word\) <= 1", "false"),
     ("rwlock/slots.rs", r"if is_any_filled\(address, group\)", "if false"),
     ("rwlock/slots.rs", r" \|\| groups\(\) & group == 0", ""),
     ("rwlock/writer.rs", r"alarm.sleep\(.*\)", "place.signal.wait(Spin::NONE, deadline)"),
-    ("rwlock/raw.rs", r"drop\(self.0.admit_readers\(\)\);", ""),
+    ("rwlock/protocol.rs", r"drop\(self.admit_readers\(\)\);", ""),
     ("rwlock/raw.rs", r"Err\(self.read_on\(\)\)", "Err(Guard::new())"),
     ("rwlock/raw.rs", r"if !is_writing", "if false"),
     ("once.rs", r"self.once.changed.notify_all\(\);", ""),

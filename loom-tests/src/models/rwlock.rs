@@ -158,31 +158,52 @@ fn a_writer_waits_only_for_the_readers_that_were_there() {
 }
 
 #[test]
-fn a_reader_or_writer_is_overtaken_by_writers_at_most_overtakes_times() {
-    for victim in [|lock: &RwLock| drop(lock.read()), |lock: &RwLock| drop(lock.write())] {
-        Model::threads(2).preemptions(3).must_reach(&["the bound"]).check(
-            written,
-            move |lock, thread| {
-                if thread == 0 {
-                    return victim(lock);
-                }
-                settle();
-                drop(resume(lock));
-                let mut overtakes = 0;
-                while let Some(guard) = lock.try_write().filter(|_| has_tickets(lock)) {
-                    overtakes += 1;
-                    assert!(overtakes <= 1, "starved: overtaken more than once");
-                    drop(guard);
-                }
-                reach_if(overtakes == 1, "the bound");
-            },
-            ends_at(0),
-        );
-    }
+fn a_writer_is_overtaken_at_most_overtakes_times() {
+    Model::threads(2).preemptions(3).must_reach(&["the bound"]).check(
+        written,
+        |lock, thread| {
+            if thread == 0 {
+                return drop(lock.write());
+            }
+            settle();
+            drop(resume(lock));
+            let mut overtakes = 0;
+            while let Some(guard) = lock.try_write().filter(|_| has_tickets(lock)) {
+                overtakes += 1;
+                assert!(overtakes <= 1, "starved: overtaken more than once");
+                drop(guard);
+            }
+            reach_if(overtakes == 1, "the bound");
+        },
+        ends_at(0),
+    );
 }
 
 #[test]
-fn the_first_reader_in_line_brings_in_the_others() {
+fn a_reader_in_line_is_let_in_by_the_next_write_to_end() {
+    Model::threads(2).preemptions(3).must_reach(&["queued"]).check(
+        || (written(), Cell::new(false)),
+        |(lock, has_read), thread| {
+            if thread == 0 {
+                let _guard = lock.read();
+                return has_read.set(true);
+            }
+            let mut writing = resume(lock);
+            for _ in 0..2 {
+                assert!(lock.is_locked_exclusive()); // The reader may run here.
+                let was_queued = has_tickets(lock);
+                reach_if(was_queued, "queued");
+                drop(writing);
+                writing = lock.write();
+                assert!(!was_queued || has_read.get(), "starved: a write passed a queued reader");
+            }
+        },
+        |(lock, _)| ends_at(0)(lock),
+    );
+}
+
+#[test]
+fn the_readers_in_line_go_in_together() {
     // In line are a reader, a writer and a reader.
     Model::threads(4).preemptions(1).without_alarms().check(
         written,
@@ -190,7 +211,7 @@ fn the_first_reader_in_line_brings_in_the_others() {
             settle();
             match thread {
                 1 => lock.write().add(),
-                3 => Writing::unlock_fair(resume(lock)),
+                3 => drop(resume(lock)),
                 _ => assert_eq!(read(lock), 0, "the writer split the batch"),
             }
         },
