@@ -5,7 +5,6 @@ mod common;
 
 use std::mem::forget;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -98,25 +97,24 @@ fn readers_that_overlap_for_ever_let_a_writer_in() {
 }
 
 #[test]
-fn waiting_readers_go_in_together() {
-    let (lock, together) = (RwLock::new(0), Barrier::new(12));
+fn waiting_readers_go_in_together_while_a_writer_relocks() {
+    let (lock, served) = (RwLock::new(0), AtomicU32::new(0));
     thread::scope(|scope| {
-        let writing = lock.write();
-        for index in 0..24 {
-            if index % 2 == 0 {
-                scope.spawn(|| {
-                    let reading = lock.read();
-                    together.wait();
-                    assert_eq!(*reading, 0);
-                });
-            } else {
-                scope.spawn(|| *lock.write() += 1);
-            }
-            eventually(|| tickets(&lock) > index);
+        let mut writing = lock.write();
+        for _ in 0..12 {
+            scope.spawn(|| {
+                let _reading = lock.read();
+                served.fetch_add(1, Relaxed);
+            });
         }
-        drop(writing);
+        for _ in 0..2 {
+            eventually(|| tickets(&lock) + served.load(Relaxed) as usize == 12);
+            drop(writing);
+            writing = lock.write();
+        }
+        // The first may not have run yet, and so still have had its first ticket.
+        assert!(served.load(Relaxed) >= 11);
     });
-    assert_eq!(lock.into_inner(), 12);
 }
 
 #[test]

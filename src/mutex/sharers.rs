@@ -2,6 +2,7 @@
 //!
 //! A *sharer* waits in the line like any ticket. The holder may serve all sharers at once:
 //! it takes those behind the head out of the line, and tells a head to leave by itself.
+//! Those that are *owed* a share get one from the holder, and the others are only woken.
 //!
 //! Invariant: outside the latch, `SHARERS` is set if a ticket's stage is `SHARER`.
 
@@ -14,9 +15,9 @@ use super::waiter::{Line, SERVED, SHARER, TAKEN_OUT, Waiter};
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::ticket::{Chain, Place, Spin, Ticket};
 
-/// How a sharer's wait ended. With neither, it timed out.
+/// How a sharer's wait ended. With neither, it was only woken, or timed out.
 pub(crate) struct Outcome {
-    pub(crate) is_served: bool,
+    pub(crate) has_share: bool,
     pub(crate) holds_lock: bool,
 }
 
@@ -36,14 +37,15 @@ impl<P: Policy> Lock<P> {
     /// the latch, once a later `serve_sharers` is sure to look at the line.
     pub(crate) fn share_in_line(
         &self,
+        is_owed: bool,
         deadline: Option<Instant>,
         serves_itself: impl FnOnce() -> bool,
     ) -> Outcome {
-        let place = pin!(Place::new(Waiter::sharer()));
+        let place = pin!(Place::new(Waiter::sharer(is_owed)));
         let (ticket, mut line) = (place.into_ref(), Line::of(self));
         self.flags.fetch_or(SHARERS, Relaxed);
         if serves_itself() {
-            return Outcome { is_served: true, holds_lock: false };
+            return Outcome { has_share: true, holds_lock: false };
         }
         let is_head = self.draw(&mut line, ticket);
         drop(line);
@@ -54,22 +56,28 @@ impl<P: Policy> Lock<P> {
         if stage == TAKEN_OUT && !is_woken {
             ticket.signal.wait(Spin::NONE, None);
         }
-        Outcome { is_served: stage != SHARER, holds_lock }
+        Outcome { has_share: stage != SHARER && ticket.data.is_owed.get(), holds_lock }
     }
 
-    /// Calls `serve` with the number of sharers in line, if there may be any, and ends their
-    /// waits. The caller holds the lock.
     #[inline]
-    pub(crate) fn serve_sharers(&self, serve: impl FnOnce(u32)) -> Option<Batch> {
-        (self.flags.load(SeqCst) & SHARERS != 0).then(|| self.take_out_sharers(serve))
+    pub(crate) fn may_have_sharers(&self) -> bool {
+        self.flags.load(SeqCst) & SHARERS != 0
     }
 
+    /// Calls `serve` with the number of shares that are owed, and ends every sharer's wait.
+    /// If it `is_fair`, each is owed one. The caller holds the lock.
     #[cold]
-    fn take_out_sharers(&self, serve: impl FnOnce(u32)) -> Batch {
+    pub(crate) fn serve_sharers(&self, is_fair: bool, serve: impl FnOnce(u32)) -> Batch {
         let mut line = Line::of(self);
         self.flags.fetch_and(!SHARERS, Relaxed);
         let is_waiting = |waiter: &Waiter| waiter.is_sharer && !waiter.is_served();
-        serve(line.tickets().filter(|ticket| is_waiting(&ticket.data)).count() as u32);
+        let mut owed = 0;
+        for waiter in line.tickets().map(|ticket| &ticket.data).filter(|waiter| is_waiting(waiter))
+        {
+            waiter.is_owed.set(is_fair || waiter.is_owed.get());
+            owed += u32::from(waiter.is_owed.get());
+        }
+        serve(owed);
         if let Some(head) = line.head().filter(|head| is_waiting(&head.data)) {
             head.data.stage.store(SERVED, Relaxed);
             line.wake(head);

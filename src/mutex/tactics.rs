@@ -84,6 +84,8 @@ pub(crate) enum Wants {
     Lock,
     /// To be served as one of the [`sharers`](super::sharers), which never wait long in line.
     Share,
+    /// The same, after being woken to try again. It only spins.
+    ShareAgain,
 }
 
 #[derive(Default)]
@@ -108,7 +110,7 @@ pub(super) struct RacerSight {
 impl Racer {
     /// A racer whose first try has failed, and its first advice.
     pub(super) fn begin(sight: FirstSight) -> (Self, Advice) {
-        let is_heavy = sight.since_contention < HEAVY;
+        let is_heavy = sight.since_contention < HEAVY && sight.wants != Wants::ShareAgain;
         let probes =
             !sight.has_line && !sight.is_fifo && sight.random.is_multiple_of(CALLS_PER_PROBE);
         if is_heavy && (sight.is_full || probes) {

@@ -25,6 +25,7 @@ pub(crate) struct Waiter {
     /// How far a notified ticket or a sharer has come. Its owner may read it at any time.
     pub(super) stage: AtomicU8,
     pub(super) is_sharer: bool,
+    pub(super) is_owed: Latched<bool>,
 }
 
 // SAFETY: see above.
@@ -36,19 +37,20 @@ pub(super) type Line = ticket::Line<Waiter>;
 
 impl Waiter {
     pub(crate) const fn new() -> Self {
-        Self::at(LET_GO)
+        Self::at(LET_GO, false)
     }
 
-    pub(super) const fn sharer() -> Self {
-        Self::at(SHARER)
+    pub(super) const fn sharer(is_owed: bool) -> Self {
+        Self::at(SHARER, is_owed)
     }
 
-    const fn at(stage: u8) -> Self {
+    const fn at(stage: u8, is_owed: bool) -> Self {
         Self {
             turn_start: Latched::new(None),
             reserved_at: Latched::new(None),
             stage: AtomicU8::new(stage),
             is_sharer: stage == SHARER,
+            is_owed: Latched::new(is_owed),
         }
     }
 

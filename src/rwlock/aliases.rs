@@ -32,8 +32,9 @@ use super::RawRwLock;
 /// its `hold` includes the longest read, and one `ALARM` if it misses the end of that.
 ///
 /// A reader that is kept out retries as a thread does for a `Mutex`, and then queues. The next
-/// write to end lets in every reader in the queue, together. So a queued reader waits for one
-/// write, or for two if the first was just ending.
+/// write to end wakes every reader in the queue. One that is kept out again spins for a few
+/// microseconds and queues once more, and then the next write to end lets it in. Each time, a
+/// write that is just ending may miss it, so it spends at most four writes in the queue.
 ///
 /// Readers never wait for each other, but those that count themselves retry a compare-and-swap
 /// when they collide.
@@ -42,8 +43,8 @@ use super::RawRwLock;
 ///
 /// - A thread that holds a read guard and reads again deadlocks if a writer has come in between.
 ///   `RecursiveRwLock`, in the `parking_lot` feature, allows that.
-/// - A fair unlock hands the lock to the first waiter ahead of other writers. A new reader may
-///   still get in before a writer that has to be woken.
+/// - A fair unlock lets in every waiting reader, and then the first waiting writer. A new reader
+///   may still get in before that writer, which has to be woken.
 /// - Reading panics if the lock already has over a million read guards, as when they are forgotten.
 /// - The table knows a lock by its address. If a read guard is forgotten and the lock is then
 ///   moved, it may no longer be held, so `force_unlock_read` must not be called. A new lock at the

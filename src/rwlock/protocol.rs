@@ -3,7 +3,9 @@
 //! A writer or an upgradable reader holds the gate throughout. A plain reader needs only a
 //! *token*, which is either one in the word's count or a [slot](super::slots). A reader that
 //! is refused waits in the gate's line. Whoever ends a write, or gets the gate only to read,
-//! gives a token to every reader in that line.
+//! *admits* every reader in that line. The first time, that only wakes a reader to try again,
+//! because a writer would have to wait for a sleeper that had a token. If it is refused
+//! again, its second ticket gets a token. A fair unlock gives every ticket one.
 //!
 //! | mode       | a reader may take | the gate's holder is                            |
 //! | ---------- | ----------------- | ----------------------------------------------- |
@@ -91,13 +93,9 @@ impl<P: Policy> Lock<P> {
     #[inline]
     pub(crate) fn try_read(&self, read: Read) -> bool {
         let word = self.word.load(Relaxed);
-        let has_token = if word == OPEN {
-            // Acquire pairs with the Release in `end_write`.
-            self.word.compare_exchange(OPEN, ONE_READER, Acquire, Relaxed).is_ok()
-        } else {
-            self.try_take_slot(word)
-        };
-        has_token || self.try_read_by_count(read)
+        let has_token =
+            if word == OPEN { self.try_count(OPEN, 0) } else { self.try_take_slot(word) };
+        has_token || self.try_read_slowly(read)
     }
 
     #[inline]
@@ -119,32 +117,40 @@ impl<P: Policy> Lock<P> {
         }
     }
 
+    /// It loops only while other threads change the word.
     #[inline(never)]
-    fn try_read_by_count(&self, read: Read) -> bool {
-        let word = self.word.load(Relaxed);
+    fn try_read_slowly(&self, read: Read) -> bool {
+        let (backoff, mut word, mut group) = (Backoff::new(), self.word.load(Relaxed), 0);
         assert!(count(word) < MOST_READERS, "an RwLock has over {MOST_READERS} read guards");
-        let may_add_group = word & (MODE | SHARED) == SHARED;
-        let group =
-            if may_add_group { slots::group_to_add(self.address(), groups(word)) } else { 0 };
-        self.try_count(word, u32::from(group) << GROUPS_SHIFT, read)
-    }
-
-    /// Takes a count and sets `bits`. It loops only while other threads change the word.
-    #[inline]
-    fn try_count(&self, mut word: u32, mut bits: u32, read: Read) -> bool {
-        let backoff = Backoff::new();
-        while word & MODE < DRAINING || (read.is_recursive && self.has_readers(word)) {
-            if count(word) > 0 {
-                bits |= SHARED;
+        while self.may_count(word, read) {
+            if word & (MODE | SHARED) == SHARED && group == 0 {
+                group = slots::group_to_add(self.address(), groups(word));
             }
-            match self.word.compare_exchange(word, (word + ONE_READER) | bits, Acquire, Relaxed) {
-                Ok(_) => return true,
-                Err(_) if read.may_pause => backoff.spin(),
-                Err(_) => {}
+            if self.try_count(word, group) {
+                return true;
+            }
+            // After a write, one reader of each group is enough to bring its slots back.
+            if self.try_take_slot(self.word.load(Relaxed)) {
+                return true;
+            } else if read.may_pause {
+                backoff.spin();
             }
             word = self.word.load(Relaxed);
         }
         false
+    }
+
+    #[inline]
+    fn may_count(&self, word: u32, read: Read) -> bool {
+        word & MODE < DRAINING || (read.is_recursive && self.has_readers(word))
+    }
+
+    /// Takes a count and adds `group`, if `word` is still the word.
+    #[inline]
+    fn try_count(&self, word: u32, group: u8) -> bool {
+        let bits = u32::from(group) << GROUPS_SHIFT | if count(word) > 0 { SHARED } else { 0 };
+        // Acquire pairs with the Release in `end_write`.
+        self.word.compare_exchange(word, (word + ONE_READER) | bits, Acquire, Relaxed).is_ok()
     }
 
     /// Follows a failed `try_read`. Returns `false` only once `deadline` is past.
@@ -152,35 +158,41 @@ impl<P: Policy> Lock<P> {
     #[inline(never)]
     pub(crate) fn read_contended(&self, read: Read, deadline: Option<Instant>) -> bool {
         let is_open = || self.word.load(Relaxed) & MODE < DRAINING;
-        self.gate.race_for(Wants::Share, deadline, is_open, || self.try_read(read))
-            || (!has_passed(deadline) && self.read_in_line(read, deadline))
+        [(Wants::Share, false), (Wants::ShareAgain, true)].into_iter().any(|(wants, is_owed)| {
+            self.gate.race_for(wants, deadline, is_open, || self.try_read(read))
+                || (!has_passed(deadline) && self.read_in_line(read, is_owed, deadline))
+        })
     }
 
-    pub(crate) fn read_in_line(&self, read: Read, deadline: Option<Instant>) -> bool {
-        let outcome = self.gate.share_in_line(deadline, || {
+    /// Returns whether it has a token. One that `is_owed` has, unless `deadline` is past.
+    fn read_in_line(&self, read: Read, is_owed: bool, deadline: Option<Instant>) -> bool {
+        let outcome = self.gate.share_in_line(is_owed, deadline, || {
             fence(SeqCst); // Invariant 6. Pairs with the fence in `keep_gate`.
-            self.try_count(self.word.load(Relaxed), 0, Read { may_pause: false, ..read })
+            let words = core::iter::repeat_with(|| self.word.load(Relaxed));
+            words.take_while(|&word| self.may_count(word, read)).any(|word| self.try_count(word, 0))
         });
         if outcome.holds_lock {
-            // The gate orders this after the last write, and before the next.
-            self.word.fetch_add(u32::from(!outcome.is_served) * ONE_READER, Relaxed);
+            if !outcome.has_share {
+                self.add_reader();
+            }
             // SAFETY: we hold the gate.
             unsafe { self.leave_gate(false) };
         }
-        outcome.holds_lock || outcome.is_served
+        outcome.holds_lock || outcome.has_share
     }
 
-    /// Gives a token to each reader in line. The caller holds the gate, and the mode is `OPEN`.
-    #[inline]
-    fn admit_readers(&self) -> Option<Batch> {
-        self.gate.serve_sharers(|readers| _ = self.word.fetch_add(readers * ONE_READER, Relaxed))
+    /// The caller holds the gate, and the mode is `OPEN`.
+    fn admit_readers(&self, is_fair: bool) -> Batch {
+        self.gate.serve_sharers(is_fair, |owed| _ = self.word.fetch_add(owed * ONE_READER, Relaxed))
     }
 
     /// Upholds invariant 6 for an upgradable reader.
     #[inline]
     pub(crate) fn keep_gate(&self) {
         fence(SeqCst);
-        drop(self.admit_readers());
+        if self.gate.may_have_sharers() {
+            drop(self.admit_readers(false));
+        }
     }
 
     /// Admits the readers in line and releases the gate. One that this misses will be woken as head.
@@ -190,7 +202,22 @@ impl<P: Policy> Lock<P> {
     /// The caller holds the gate, and the mode is `OPEN`.
     #[inline]
     pub(crate) unsafe fn leave_gate(&self, is_fair: bool) {
-        let _batch = self.admit_readers();
+        // SAFETY: the caller's promise.
+        unsafe {
+            if is_fair || self.gate.may_have_sharers() {
+                self.admit_and_leave_gate(is_fair)
+            } else {
+                self.gate.unlock()
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `leave_gate`.
+    #[cold]
+    unsafe fn admit_and_leave_gate(&self, is_fair: bool) {
+        let _batch = self.gate.may_have_sharers().then(|| self.admit_readers(is_fair));
         // SAFETY: the caller's promise.
         unsafe { if is_fair { self.gate.unlock_fair() } else { self.gate.unlock() } }
     }
@@ -320,7 +347,7 @@ impl<P: Policy> Lock<P> {
         self.word.store(word, Release); // Invariant 2.
     }
 
-    /// Takes a token while the mode is `OPEN`.
+    /// Takes a token while the mode is `OPEN`. The gate orders it between two writes.
     #[inline]
     pub(crate) fn add_reader(&self) {
         self.word.fetch_add(ONE_READER, Relaxed);

@@ -180,40 +180,67 @@ fn a_writer_is_overtaken_at_most_overtakes_times() {
 }
 
 #[test]
-fn a_reader_in_line_is_let_in_by_the_next_write_to_end() {
-    Model::threads(2).preemptions(3).must_reach(&["queued"]).check(
-        || (written(), Cell::new(false)),
-        |(lock, has_read), thread| {
+fn a_reader_in_line_is_let_in_by_the_second_write_to_end() {
+    Model::threads(2).preemptions(3).must_reach(&["the bound"]).check(
+        written,
+        |lock, thread| {
             if thread == 0 {
-                let _guard = lock.read();
-                return has_read.set(true);
+                return reach_if(read(lock) == 2, "the bound");
             }
-            let mut writing = resume(lock);
-            for _ in 0..2 {
-                assert!(lock.is_locked_exclusive()); // The reader may run here.
-                let was_queued = has_tickets(lock);
-                reach_if(was_queued, "queued");
-                drop(writing);
-                writing = lock.write();
-                assert!(!was_queued || has_read.get(), "starved: a write passed a queued reader");
+            let mut writing = Some(resume(lock));
+            while let Some(guard) = writing {
+                settle();
+                if !has_tickets(lock) {
+                    return;
+                }
+                assert!(guard.get() < 2, "starved: it is in line for a third write");
+                guard.add();
+                drop(guard);
+                writing = lock.try_write();
             }
         },
-        |(lock, _)| ends_at(0)(lock),
+        |lock| assert!(lock.try_write().is_some()),
     );
+}
+
+/// Makes readers that are in line draw their second tickets, unless they get in.
+fn rewrite(lock: &RwLock) -> Writing<'_, RawRwLock<false, Tiny>, Count> {
+    drop(resume(lock));
+    let writing = lock.write();
+    settle_last();
+    writing
 }
 
 #[test]
 fn the_readers_in_line_go_in_together() {
-    // In line are a reader, a writer and a reader.
-    Model::threads(4).preemptions(1).without_alarms().check(
+    Model::threads(3).preemptions(1).without_alarms().must_reach(&["a batch"]).check(
         written,
         |lock, thread| {
             settle();
-            match thread {
-                1 => lock.write().add(),
-                3 => drop(resume(lock)),
-                _ => assert_eq!(read(lock), 0, "the writer split the batch"),
+            if thread < 2 {
+                return assert_eq!(read(lock), 0, "a writer split the batch");
             }
+            let writing = rewrite(lock);
+            reach_if(raw(lock).gate.count_tickets() == 2, "a batch");
+            drop(writing);
+            lock.write().add();
+        },
+        ends_at(1),
+    );
+}
+
+#[test]
+fn a_bump_lets_in_a_reader_with_its_first_ticket() {
+    Model::threads(2).preemptions(2).without_alarms().check(
+        written,
+        |lock, thread| {
+            if thread == 0 {
+                return assert_eq!(read(lock), 0, "the writer passed the reader");
+            }
+            let mut writing = resume(lock);
+            settle();
+            Writing::bump(&mut writing);
+            writing.add();
         },
         ends_at(1),
     );
@@ -289,23 +316,22 @@ fn a_writer_or_upgrader_that_gives_up_lets_the_readers_go_on() {
 
 #[test]
 fn a_reader_that_gives_up_as_it_is_admitted_leaves_no_token() {
-    // With three threads, it is behind another reader, and is taken out of the line.
-    for model in [Model::threads(2).preemptions(3), Model::threads(3).preemptions(2)] {
+    // With three threads, one is behind the other, and is taken out of the line.
+    for model in [Model::threads(2).preemptions(3), Model::threads(3).preemptions(1)] {
         model.without_alarms().must_reach(&["admitted", "gave up"]).check(
             written,
             |lock, thread| {
-                if thread == 1 {
-                    settle();
-                    let count = lock.try_read_for(TIMEOUT).map(|guard| guard.get());
-                    return reach(if count.is_some() { "admitted" } else { "gave up" });
-                } else if thread == 2 {
-                    return assert_eq!(read(lock), 1);
+                if thread == 0 {
+                    settle_last();
+                    let writing = rewrite(lock);
+                    expire_timeouts();
+                    writing.add();
+                    return drop(Writing::downgrade(writing));
                 }
-                settle_last();
-                expire_timeouts();
-                let writing = resume(lock);
-                writing.add();
-                drop(Writing::downgrade(writing));
+                settle();
+                let count = lock.try_read_for(TIMEOUT).map(|guard| guard.get());
+                reach_if(count == Some(1), "admitted");
+                reach_if(count.is_none(), "gave up");
             },
             ends_at(1),
         );
