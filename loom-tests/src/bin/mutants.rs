@@ -128,6 +128,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("rwlock/protocol.rs", r"writer::wake\(address, Relaxed\);", ""),
     ("rwlock/protocol.rs", r"count\(word\) <= 1", "false"),
     ("rwlock/protocol.rs", r"ShareAgain, true", "ShareAgain, false"),
+    ("rwlock/protocol.rs", r"=> return DRAINING", "=> return OPEN"),
     ("rwlock/slots.rs", r"if is_any_filled\(address, group\)", "if false"),
     ("rwlock/slots.rs", r" \|\| groups\(\) & group == 0", ""),
     ("rwlock/writer.rs", r"alarm.sleep\(.*\)", "place.signal.wait(Spin::NONE, deadline)"),
@@ -210,6 +211,13 @@ fn mutants_of(file: &str, source: &str) -> Result<Vec<(String, String)>> {
 
 /// The first model that fails, if any does.
 fn first_failure(copy: &Path, models: &[&str]) -> Result<Option<String>> {
+    match first_failure_with("", copy, models)? {
+        None if models == ["models::rwlock"] => first_failure_with("send_guard", copy, models),
+        failure => Ok(failure),
+    }
+}
+
+fn first_failure_with(features: &str, copy: &Path, models: &[&str]) -> Result<Option<String>> {
     let build = Command::new(env!("CARGO"))
         .args([
             "test",
@@ -220,6 +228,7 @@ fn first_failure(copy: &Path, models: &[&str]) -> Result<Option<String>> {
             "--config",
             "profile.test.package.loom-tests.opt-level=0",
         ])
+        .args(["--features", features])
         .env("CARGO_TARGET_DIR", copy.join("target"))
         .env("CARGO_TERM_COLOR", "never")
         .current_dir(copy)
@@ -281,7 +290,8 @@ fn main() -> Result {
         fs::copy(root.join(file), copy.join(file))?;
     }
     let all_models = Vec::from_iter(files.iter().flat_map(|(_, models)| models.iter().copied()));
-    if let Some(model) = first_failure(&copy, &all_models)? {
+    let sendable = first_failure_with("send_guard", &copy, &["models::rwlock"])?;
+    if let Some(model) = first_failure(&copy, &all_models)?.or(sendable) {
         return Err(format!("{model} fails without any mutant").into());
     }
 

@@ -12,6 +12,7 @@ use crate::checker::world::{
 use crate::checker::{Advising, Model};
 use crate::once::Once;
 use crate::rwlock::{Lock, RawRwLock};
+use crate::tuned::Barging;
 
 type RwLock<const RECURSIVE: bool = false> = lock_api::RwLock<RawRwLock<RECURSIVE, Tiny>, Count>;
 
@@ -181,16 +182,24 @@ fn a_writer_is_overtaken_at_most_overtakes_times() {
 
 #[test]
 fn a_reader_in_line_is_let_in_by_the_second_write_to_end() {
+    // The gate never hands over, so only the end of a write can help the reader.
     Model::threads(2).preemptions(3).must_reach(&["the bound"]).check(
-        written,
+        || {
+            let lock = lock_api::RwLock::<RawRwLock<false, Barging>, Count>::default();
+            std::mem::forget(lock.write());
+            lock
+        },
         |lock, thread| {
             if thread == 0 {
-                return reach_if(read(lock) == 2, "the bound");
+                return reach_if(lock.read().get() == 2, "the bound");
             }
-            let mut writing = Some(resume(lock));
+            // SAFETY: the setup forgot a guard, which this stands for.
+            let (gate, mut writing) = unsafe {
+                (&lock.raw().0.gate, Some(lock.make_write_guard_unchecked(Default::default())))
+            };
             while let Some(guard) = writing {
                 settle();
-                if !has_tickets(lock) {
+                if !gate.has_tickets() {
                     return;
                 }
                 assert!(guard.get() < 2, "starved: it is in line for a third write");
@@ -403,6 +412,32 @@ fn a_new_lock_ignores_the_slot_that_a_forgotten_guard_left() {
     );
 }
 
+#[cfg(feature = "send_guard")]
+#[test]
+fn a_token_can_be_given_back_by_another_thread() {
+    // Thread 0 gives back the slot that the setup filled, and thread 2 may take one too.
+    for model in [Model::threads(2).preemptions(4), Model::threads(3).preemptions(2)] {
+        model.without_alarms().must_reach(&["sleep"]).check(
+            || {
+                let lock = Box::new(biased());
+                std::mem::forget(lock.read());
+                assert!(raw(&lock).has_slot_tokens());
+                lock
+            },
+            |lock, thread| match thread {
+                // SAFETY: the setup forgot a guard, which this stands for.
+                0 => assert_eq!(
+                    unsafe { lock.make_read_guard_unchecked(Default::default()) }.get(),
+                    0
+                ),
+                1 => lock.write().add(),
+                _ => _ = lock.try_read().map(|guard| guard.get()),
+            },
+            |lock| ends_at(1)(lock),
+        );
+    }
+}
+
 #[test]
 fn a_crowd_reads_writes_and_upgrades() {
     let model = Model::threads(6).advising(Advising::Anything(4)).faults(2);
@@ -442,6 +477,7 @@ fn once_runs_one_closure_and_everyone_sees_it() {
         Model::threads(2).preemptions(3).without_alarms().must_reach(&["sleep"]).check(
             || (Once::new(), Count::default()),
             move |(once, count), thread| {
+                assert!(!once.state().done() || count.get() == 1);
                 if waits && thread == 0 {
                     once.wait()
                 } else {
