@@ -45,6 +45,8 @@ use super::RawRwLock;
 ///   `RecursiveRwLock`, in the `parking_lot` feature, allows that.
 /// - A fair unlock lets in every waiting reader, and then the first waiting writer. A new reader
 ///   may still get in before that writer, which has to be woken.
+/// - While a waiter is being handed the lock, `try_write` and `try_upgradable_read` fail, although
+///   there may be no guard.
 /// - Reading panics if the lock already has over a million read guards, as when they are forgotten.
 /// - The table knows a lock by its address. If a read guard is forgotten and the lock is then
 ///   moved, it may no longer be held, so `force_unlock_read` must not be called. A new lock at the
