@@ -199,7 +199,7 @@ fn a_reader_in_line_is_let_in_by_the_second_write_to_end() {
             };
             while let Some(guard) = writing {
                 settle();
-                if !gate.has_tickets() {
+                if !unobserved(|| gate.has_tickets()) {
                     return;
                 }
                 assert!(guard.get() < 2, "starved: it is in line for a third write");
