@@ -14,6 +14,7 @@ use crate::checker::world::{TIMEOUT, reach, reach_if, settle};
 use crate::clock::{Clock, ManualClock};
 use crate::pace::{Bucket, Refused};
 use crate::retry::{Breaker, BreakerState, Budget, Lane};
+use crate::ticket::{Signal, Spin};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -196,5 +197,24 @@ fn a_lane_runs_one_at_a_time_and_survives_leavers() {
             tally(served, true);
         },
         |(_, count, served)| assert!(count.get() == served.get() && served.get() >= 2),
+    );
+}
+
+#[test]
+fn a_task_in_a_lane_is_woken_when_its_turn_comes() {
+    Model::threads(2).preemptions(3).must_reach(&["sleep"]).check(
+        || (Lane::new(), Count::default()),
+        |(lane, count), _| {
+            let (mut turn, woken) = (lane.join(), Arc::new(Signal::new()));
+            let for_waker = woken.clone();
+            // SAFETY: the waker keeps the signal alive.
+            let waker = waker_fn::waker_fn(move || drop(unsafe { Signal::raise(&*for_waker) }));
+            let mut wait = pin!(turn.wait_async(Some(pending::<()>())));
+            while wait.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+                woken.wait(Spin::NONE, None);
+            }
+            count.add();
+        },
+        |(_, count)| assert_eq!(count.get(), 2),
     );
 }
