@@ -167,7 +167,7 @@ unsafe impl<P: Policy> lock_api::RawCondvar for RawCondvar<P> {
 // SAFETY: as above.
 unsafe impl<P: Policy> lock_api::RawCondvarTimed for RawCondvar<P> {
     fn checked_duration_to_instant(timeout: &Duration) -> Option<Instant> {
-        sys::now().checked_add(*timeout)
+        ticket::deadline_after(*timeout)
     }
 
     unsafe fn wait_until(&self, mutex: &RawMutex<P>, _: &mut Guard, deadline: &Instant) -> bool {

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::policy::Policy;
 use super::protocol::Lock;
-use crate::sys;
+use crate::ticket::deadline_after;
 
 /// Whether a guard may be sent to another thread. The protocol does not mind,
 /// but a guard that is not `Send` cannot be held across `.await` by mistake.
@@ -78,9 +78,7 @@ unsafe impl<P: Policy> lock_api::RawMutexTimed for RawMutex<P> {
 
     #[inline]
     fn try_lock_for(&self, timeout: Duration) -> Option<Guard> {
-        // A deadline too far off to represent is as good as none.
-        (self.0.try_lock() || self.0.lock_contended(sys::now().checked_add(timeout)))
-            .then(Guard::new)
+        (self.0.try_lock() || self.0.lock_contended(deadline_after(timeout))).then(Guard::new)
     }
 
     #[inline]

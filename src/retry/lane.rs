@@ -72,7 +72,7 @@ impl Lane {
 impl Turn<'_> {
     /// Returns whether the turn came within `timeout`.
     pub(crate) fn wait(&mut self, timeout: Option<Duration>) -> bool {
-        let deadline = timeout.and_then(|timeout| sys::now().checked_add(timeout));
+        let deadline = timeout.and_then(ticket::deadline_after);
         let is_head = self.lane.line().is_head(&self.place);
         is_head || self.place.signal.thread.wait(Spin::NONE, deadline)
     }

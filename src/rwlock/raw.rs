@@ -8,7 +8,7 @@ use lock_api::{RawRwLockDowngrade, RawRwLockFair, RawRwLockUpgrade, RawRwLockUpg
 
 use super::{Lock, Read};
 use crate::mutex::{Adaptive, Guard, Policy};
-use crate::sys;
+use crate::ticket::deadline_after;
 
 /// The eight-byte lock of an [`RwLock`](crate::RwLock), without the data.
 ///
@@ -24,11 +24,6 @@ impl<P> RawRwLock<false, P> {
         // SAFETY: both are transparent wrappers of one type, which allows both kinds of read.
         unsafe { &*core::ptr::from_ref(self).cast() }
     }
-}
-
-/// A deadline too far off to represent is as good as none.
-fn after(timeout: Duration) -> Option<Instant> {
-    sys::now().checked_add(timeout)
 }
 
 // Each deadline is worked out only if there is a wait.
@@ -195,7 +190,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockTimed for RawRw
 
     #[inline]
     fn try_lock_shared_for(&self, timeout: Duration) -> Option<Guard> {
-        self.read_until(|| after(timeout))
+        self.read_until(|| deadline_after(timeout))
     }
 
     #[inline]
@@ -205,7 +200,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockTimed for RawRw
 
     #[inline]
     fn try_lock_exclusive_for(&self, timeout: Duration) -> Option<Guard> {
-        self.write_until(|| after(timeout))
+        self.write_until(|| deadline_after(timeout))
     }
 
     #[inline]
@@ -291,7 +286,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeTimed
 {
     #[inline]
     fn try_lock_upgradable_for(&self, timeout: Duration) -> Option<Guard> {
-        self.upgradable_until(|| after(timeout))
+        self.upgradable_until(|| deadline_after(timeout))
     }
 
     #[inline]
@@ -301,7 +296,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeTimed
 
     #[inline]
     unsafe fn try_upgrade_for(&self, _: Guard, timeout: Duration) -> Result<Guard, Guard> {
-        self.upgrade_until(|| after(timeout))
+        self.upgrade_until(|| deadline_after(timeout))
     }
 
     #[inline]

@@ -37,7 +37,7 @@ use core::ptr::NonNull;
 pub(crate) use chain::Chain;
 use latch::Latch;
 pub(crate) use place::{Left, Place};
-pub(crate) use signal::{Signal, has_passed};
+pub(crate) use signal::{Signal, deadline_after, has_passed};
 pub(crate) use spin::Spin;
 #[cfg(feature = "retry")]
 pub(crate) use task::ThreadOrTask;

@@ -1,5 +1,6 @@
 //! How one sleeping thread is told to look again.
 
+use core::time::Duration;
 use std::time::Instant;
 
 use super::{Spin, Waking};
@@ -86,6 +87,12 @@ impl Waking for Signal {
         // SAFETY: the reference outlives the call.
         unsafe { Self::raise(self) }
     }
+}
+
+/// The deadline for `timeout`. One too far off to represent is as good as none.
+#[inline]
+pub(crate) fn deadline_after(timeout: Duration) -> Option<Instant> {
+    sys::now().checked_add(timeout)
 }
 
 /// Whether `deadline` has come. `None` never does.
