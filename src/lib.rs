@@ -8,6 +8,7 @@
 //! | ------------------------------------------- | ---------------------------- | --------- |
 //! | a fast lock with a bound on waiting         | [`Mutex`], [`Condvar`]       | `std`     |
 //! | data that is mostly read                    | [`RwLock`]                   | `std`     |
+//! | locks and a semaphore for async tasks       | `future`                     | `future`  |
 //! | other bounds, or strict order               | [`tuned`], [`FairMutex`]     | `std`     |
 //! | a CAS loop                                  | [`cas`], [`Backoff`]         | none      |
 //! | a slow optimistic update among fast ones    | [`cas::Arbiter`]             | `std`     |
@@ -46,6 +47,8 @@ mod ticket;
 pub mod cas;
 #[cfg(feature = "std")]
 mod condvar;
+#[cfg(feature = "future")]
+pub mod future;
 #[cfg(feature = "std")]
 mod locks;
 #[cfg(feature = "std")]

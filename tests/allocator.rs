@@ -115,3 +115,22 @@ fn a_retry_that_succeeds_at_once_allocates_nothing() {
     );
     assert_eq!(ALLOCATIONS.get(), before);
 }
+
+#[test]
+fn waiting_for_an_async_lock_allocates_nothing() {
+    let lock = breakstep::future::RwLock::new(());
+    let allocations = on_threads(12, |thread| {
+        smol::future::block_on(async {}); // The executor allocates on first use.
+        let before = ALLOCATIONS.get();
+        for _ in 0..50 {
+            let _guard = if thread % 2 == 0 {
+                smol::future::block_on(lock.write())
+            } else {
+                lock.blocking_write()
+            };
+            std::thread::sleep(Duration::from_micros(20));
+        }
+        ALLOCATIONS.get() - before
+    });
+    assert_eq!(allocations, [0; 12]);
+}

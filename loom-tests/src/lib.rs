@@ -18,6 +18,7 @@ shipped! {
     clock = "../../src/clock.rs";
     combine = "../../src/combine.rs";
     condvar = "../../src/condvar.rs";
+    future = "../../src/future/mod.rs";
     jitter = "../../src/jitter.rs";
     mutex = "../../src/mutex/mod.rs";
     once = "../../src/once.rs";

@@ -51,6 +51,6 @@ atomics! {
     target_has_atomic = "32" => AtomicU32 = u32, AtomicI32 = i32;
     target_has_atomic = "64" => AtomicI64 = i64;
     // These features have `sys` emulate it where there is none.
-    any(target_has_atomic = "64", feature = "pace", feature = "retry") => AtomicU64 = u64;
+    any(target_has_atomic = "64", feature = "future", feature = "pace") => AtomicU64 = u64;
     target_has_atomic = "ptr" => AtomicUsize = usize, AtomicIsize = isize, AtomicPtr<T> = *mut T;
 }

@@ -1,16 +1,18 @@
-//! A FIFO line whose head is the one loser that may run. Threads and tasks wait
-//! in it together.
+//! One permit, given in strict order, that lets a loser run. Threads and tasks wait for it together.
 
+use core::convert::identity;
 use core::fmt;
 use core::future::poll_fn;
-use core::pin::{Pin, pin};
-use core::task::{Poll, Waker};
+use core::pin::pin;
+use core::task::Poll;
 use core::time::Duration;
 use std::boxed::Box;
 
-use crate::sys;
-use crate::sys::atomic::{AtomicUsize, Ordering::Relaxed};
-use crate::ticket::{self, Line, Place, Spin, ThreadOrTask};
+use once_cell::race::OnceBox;
+
+use crate::future::{Held, Permits, locking};
+use crate::tuned::Fifo;
+use crate::{sys, ticket};
 
 /// Where runs that are out of retries go, to be let through one at a time in
 /// order of arrival. Share one among the callers that conflict with each other,
@@ -32,75 +34,44 @@ use crate::ticket::{self, Line, Place, Spin, ThreadOrTask};
 /// assert!(retry.run(|| commits.next().unwrap(), |_| true).is_ok());
 /// ```
 pub struct Lane {
-    /// The key of its line, or zero before first use. The address would not do, as a
-    /// leaked future leaves its ticket behind for the next lane at that address.
-    key: AtomicUsize,
+    permits: Permits,
+    /// The lane of a forked child, in which nobody may be left to give our permit back.
+    after_fork: OnceBox<Lane>,
 }
 
-struct Loser;
-
-ticket::lines!(Loser, woken by ThreadOrTask);
-
-/// A place in a lane, given up on drop.
-pub(crate) struct Turn<'a> {
-    lane: &'a Lane,
-    place: Pin<Box<Place<Loser>>>,
-}
+/// The right to run in a lane, given up on drop.
+pub(crate) type Admission<'a> = Held<&'a Permits>;
 
 impl Lane {
     /// An empty lane.
     #[must_use]
     pub const fn new() -> Self {
-        Self { key: AtomicUsize::new(0) }
+        Self { permits: Permits::new::<Fifo>(1), after_fork: OnceBox::new() }
     }
 
-    fn line(&self) -> Line<Loser> {
-        if self.key.load(Relaxed) == 0 {
-            let new = sys::next_sequence_number() as usize;
-            let _ = self.key.compare_exchange(0, new, Relaxed, Relaxed);
-        }
-        Line::open(self.key.load(Relaxed))
+    fn permits(&self) -> &Permits {
+        &(0..sys::forks()).fold(self, |lane, _| lane.after_fork.get_or_init(Box::default)).permits
     }
 
-    pub(crate) fn join(&self) -> Turn<'_> {
-        let place = Box::pin(Place::new(Loser));
-        place.as_ref().join(&mut self.line());
-        Turn { lane: self, place }
-    }
-}
-
-impl Turn<'_> {
-    /// Returns whether the turn came within `timeout`.
-    pub(crate) fn wait(&mut self, timeout: Option<Duration>) -> bool {
-        let deadline = timeout.and_then(ticket::deadline_after);
-        let is_head = self.lane.line().is_head(&self.place);
-        is_head || self.place.signal.thread.wait(Spin::NONE, deadline)
+    /// Returns `None` if `timeout` passes first.
+    pub(crate) fn enter(&self, timeout: Option<Duration>) -> Option<Admission<'_>> {
+        locking(self.permits(), 1, identity).block_until(timeout.and_then(ticket::deadline_after))
     }
 
-    /// Returns whether the turn came before `timeout` completed.
-    pub(crate) async fn wait_async(&mut self, timeout: Option<impl Future>) -> bool {
-        let mut timeout = pin!(timeout);
+    /// Returns `None` if `timeout` completes first.
+    pub(crate) async fn enter_async(&self, timeout: Option<impl Future>) -> Option<Admission<'_>> {
+        let (mut forks, mut timeout) = (sys::forks(), pin!(timeout));
+        let mut entry = pin!(locking(self.permits(), 1, identity));
         poll_fn(move |context| {
-            if self.is_head_or_notifies(context.waker().clone()) {
-                return Poll::Ready(true);
+            if core::mem::replace(&mut forks, sys::forks()) != forks {
+                entry.set(locking(self.permits(), 1, identity));
             }
-            timeout
-                .as_mut()
-                .as_pin_mut()
-                .map_or(Poll::Pending, |timeout| timeout.poll(context).map(|_| false))
+            match (entry.as_mut().poll(context), timeout.as_mut().as_pin_mut()) {
+                (Poll::Pending, Some(timeout)) => timeout.poll(context).map(|_| None),
+                (entry, _) => entry.map(Some),
+            }
         })
         .await
-    }
-
-    fn is_head_or_notifies(&mut self, waker: Waker) -> bool {
-        let mut line = self.lane.line();
-        if !self.place.has_joined() {
-            self.place.as_ref().join(&mut line); // A fork has emptied the line.
-        }
-        let _old = line.replace_waker(&self.place, waker);
-        let is_head = line.is_head(&self.place);
-        drop(line);
-        is_head
     }
 }
 
@@ -112,7 +83,7 @@ impl Default for Lane {
 
 impl fmt::Debug for Lane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tickets = self.line().tickets().count();
+        let tickets = self.permits().count_tickets() + 1 - self.permits().available();
         f.debug_struct("Lane").field("tickets", &tickets).finish()
     }
 }

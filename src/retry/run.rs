@@ -7,7 +7,7 @@ use std::boxed::Box;
 use std::sync::Arc;
 
 use super::hook::{self, Hook, Retrying};
-use super::lane::Turn;
+use super::lane::Admission;
 use super::schedule::Cursor;
 use super::timeout::{self, Timeout};
 use super::{Budget, GaveUp, Lane, Reason, Schedule, Verdict};
@@ -67,7 +67,7 @@ pub(super) struct Run<'r, C> {
     is_escalated: bool,
     /// The deadline has ended an attempt.
     is_cut_off: bool,
-    turn: Option<Turn<'r>>,
+    admission: Option<Admission<'r>>,
 }
 
 /// What comes between a failure and the next attempt.
@@ -91,7 +91,7 @@ impl<'r, C: Clock> Run<'r, C> {
             attempts: 0,
             is_escalated: false,
             is_cut_off: false,
-            turn: None,
+            admission: None,
         }
     }
 
@@ -123,9 +123,9 @@ impl<'r, C: Clock> Run<'r, C> {
     ) -> Result<(), GaveUp<E>> {
         let Pause { delay, lane, error } = self.decide(error, verdict, hook, BLOCKING_GRAIN)?;
         self.clock.sleep(delay);
-        let left = lane.and_then(|_| self.time_left());
-        let is_in_time = lane.is_none_or(|lane| self.turn.insert(lane.join()).wait(left));
-        self.end_pause(error, is_in_time)
+        let Some(lane) = lane else { return Ok(()) };
+        let admission = lane.enter(self.time_left());
+        self.end_pause(error, admission)
     }
 
     /// Like [`pause`](Self::pause), with `sleep`.
@@ -141,16 +141,21 @@ impl<'r, C: Clock> Run<'r, C> {
             sleep(delay).await;
             let Some(lane) = lane else { return Ok(()) };
             let timer = self.time_left().map(sleep);
-            let is_in_time = self.turn.insert(lane.join()).wait_async(timer).await;
-            self.end_pause(error, is_in_time)
+            let admission = lane.enter_async(timer).await;
+            self.end_pause(error, admission)
         };
         // Boxed, or every run's future would be larger, and slower to move.
         Box::pin(wait).await
     }
 
-    fn end_pause<E>(&self, error: Option<E>, is_in_time: bool) -> Result<(), GaveUp<E>> {
+    fn end_pause<E>(
+        &mut self,
+        error: Option<E>,
+        admission: Option<Admission<'r>>,
+    ) -> Result<(), GaveUp<E>> {
+        self.admission = admission;
         match error {
-            Some(error) if !is_in_time => Err(self.give_up(error, Reason::Deadline)),
+            Some(error) if self.admission.is_none() => Err(self.give_up(error, Reason::Deadline)),
             _ => Ok(()),
         }
     }

@@ -18,7 +18,7 @@ pub(crate) mod atomic {
     pub(crate) use core::sync::atomic::*;
 
     #[cfg(all(
-        any(feature = "ordered", feature = "pace", feature = "retry", feature = "shard"),
+        any(feature = "future", feature = "ordered", feature = "pace", feature = "shard"),
         not(target_has_atomic = "64")
     ))]
     pub(crate) use portable_atomic::AtomicU64;
@@ -97,7 +97,7 @@ pub(crate) const fn shrunk(count: usize) -> usize {
 }
 
 /// A number from 1 up, larger than any returned before.
-#[cfg(any(feature = "ordered", feature = "retry"))]
+#[cfg(feature = "ordered")]
 pub(crate) fn next_sequence_number() -> u64 {
     static NEXT: atomic::AtomicU64 = atomic::AtomicU64::new(1);
     NEXT.fetch_add(1, atomic::Ordering::Relaxed)

@@ -26,7 +26,7 @@ mod latch;
 mod place;
 mod signal;
 mod spin;
-#[cfg(feature = "retry")]
+#[cfg(feature = "future")]
 mod task;
 mod tree;
 mod yielding;
@@ -39,7 +39,7 @@ use latch::Latch;
 pub(crate) use place::{Left, Place};
 pub(crate) use signal::{Signal, deadline_after, has_passed};
 pub(crate) use spin::Spin;
-#[cfg(feature = "retry")]
+#[cfg(feature = "future")]
 pub(crate) use task::ThreadOrTask;
 use tree::Branches;
 pub(crate) use yielding::{CONCURRENT_WAKES, YIELDS_PER_SLEEP, yield_if_cheap};

@@ -86,7 +86,7 @@ impl<K: Kind> Place<K> {
     }
 
     /// Whether it has joined a line in this process, and has not left.
-    #[cfg(feature = "retry")]
+    #[cfg(feature = "future")]
     pub(crate) fn has_joined(&self) -> bool {
         let joined = self.take_joined();
         let has_joined = joined.is_some();

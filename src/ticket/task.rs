@@ -33,7 +33,8 @@ impl Waking for ThreadOrTask {
         // SAFETY: the caller holds the latch, so the ticket also outlives this call.
         unsafe {
             let task = self.task.with_mut(|task| (*task).take());
-            Some((Signal::raise(&self.thread), TaskWake(task)))
+            let thread = if task.is_none() { Signal::raise(&self.thread) } else { None };
+            Some((thread, TaskWake(task)))
         }
     }
 }

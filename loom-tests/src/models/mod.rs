@@ -5,15 +5,19 @@ mod cas;
 mod condvar;
 mod controls;
 mod crowds;
+mod future;
 mod mutex;
 mod progress;
 mod rwlock;
 mod sleep_scale;
 mod ticket;
 
+use std::pin::pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use crate::sys::UnsafeCell;
+use crate::ticket::{Signal, Spin};
 use crate::tuned::{Mutex, Policy};
 
 /// Bounds small enough for a model to reach.
@@ -69,4 +73,18 @@ fn held<P: Policy>() -> Mutex<Count, P> {
     let mutex = Mutex::default();
     std::mem::forget(mutex.lock());
     mutex
+}
+
+/// An executor for one task, which it polls only when it has been woken.
+fn block_on<F: Future>(task: F) -> F::Output {
+    // A waker can outlive its task, and loom cannot see how an `Arc` would order the freeing.
+    let (mut task, woken) = (pin!(task), &*Box::leak(Box::new(Signal::new())));
+    // SAFETY: the signal is never freed.
+    let waker = waker_fn::waker_fn(|| drop(unsafe { Signal::raise(woken) }));
+    loop {
+        match task.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => _ = woken.wait(Spin::NONE, None),
+        }
+    }
 }

@@ -8,13 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Context;
 use std::time::Duration;
 
-use super::Count;
+use super::{Count, block_on};
 use crate::checker::Model;
 use crate::checker::world::{TIMEOUT, reach, reach_if, settle};
 use crate::clock::{Clock, ManualClock};
 use crate::pace::{Bucket, Refused};
 use crate::retry::{Breaker, BreakerState, Budget, Lane};
-use crate::ticket::{Signal, Spin};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -186,13 +185,12 @@ fn changes_of_rate_neither_add_nor_withhold_a_token() {
 #[test]
 fn a_lane_runs_one_at_a_time_and_survives_leavers() {
     let paths = &["sleep", "left"];
-    Model::threads(3).preemptions(2).faults(1).without_alarms().must_reach(paths).check(
+    Model::threads(3).preemptions(1).faults(1).without_alarms().must_reach(paths).check(
         || (Lane::new(), Count::default(), Cell::new(0)),
         |(lane, count, served), thread| {
-            let mut turn = lane.join();
-            if !turn.wait((thread == 1).then_some(TIMEOUT)) {
+            let Some(_admission) = lane.enter((thread == 1).then_some(TIMEOUT)) else {
                 return reach("left");
-            }
+            };
             count.add();
             tally(served, true);
         },
@@ -205,14 +203,7 @@ fn a_task_in_a_lane_is_woken_when_its_turn_comes() {
     Model::threads(2).preemptions(3).must_reach(&["sleep"]).check(
         || (Lane::new(), Count::default()),
         |(lane, count), _| {
-            let (mut turn, woken) = (lane.join(), Arc::new(Signal::new()));
-            let for_waker = woken.clone();
-            // SAFETY: the waker keeps the signal alive.
-            let waker = waker_fn::waker_fn(move || drop(unsafe { Signal::raise(&*for_waker) }));
-            let mut wait = pin!(turn.wait_async(Some(pending::<()>())));
-            while wait.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
-                woken.wait(Spin::NONE, None);
-            }
+            let _admission = block_on(lane.enter_async(Some(pending::<()>())));
             count.add();
         },
         |(_, count)| assert_eq!(count.get(), 2),

@@ -162,18 +162,22 @@ impl<T: Bits> Atomic<T> {
         self.fetch_add(T::from_bits(value.to_bits().wrapping_neg()), order)
     }
 
-    fn mask(&self, value: T) -> u64 {
-        assert_eq!(self.initial.to_bits(), 0, "bit operations need an initial value of zero");
-        self.encode(value)
+    /// The word holds a difference, whose bits match the value's only below the lowest bit
+    /// of the initial one.
+    fn mask(&self, changed: u64) -> u64 {
+        let changed = changed << Self::SHIFT;
+        let matching = (self.initial.to_bits() << Self::SHIFT).trailing_zeros();
+        assert_eq!(changed.unbounded_shr(matching), 0, "the initial value hides these bits");
+        changed
     }
 
     pub(crate) fn fetch_or(&self, value: T, order: Ordering) -> T {
-        let mask = self.mask(value);
+        let mask = self.mask(value.to_bits());
         self.modify(|word| word.fetch_or(mask, order), |old| old | mask)
     }
 
     pub(crate) fn fetch_and(&self, value: T, order: Ordering) -> T {
-        let mask = self.mask(value);
+        let mask = !self.mask(!value.to_bits());
         self.modify(|word| word.fetch_and(mask, order), |old| old & mask)
     }
 }

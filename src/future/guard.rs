@@ -1,0 +1,171 @@
+//! What the guards of the mutex and the reader-writer lock have in common.
+
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+
+/// Stands for a `&mut T` that is valid while a guard holds its permits.
+pub(super) struct Exclusive<T: ?Sized>(pub(super) NonNull<T>, PhantomData<*mut T>);
+
+/// Stands for a `&T` in the same way.
+pub(super) struct Shared<T: ?Sized>(pub(super) NonNull<T>);
+
+// SAFETY: these are the bounds of the references that they stand for.
+unsafe impl<T: ?Sized + Send> Send for Exclusive<T> {}
+// SAFETY: as above.
+unsafe impl<T: ?Sized + Sync> Sync for Exclusive<T> {}
+// SAFETY: as above.
+unsafe impl<T: ?Sized + Sync> Send for Shared<T> {}
+// SAFETY: as above.
+unsafe impl<T: ?Sized + Sync> Sync for Shared<T> {}
+
+impl<T: ?Sized> From<NonNull<T>> for Exclusive<T> {
+    fn from(data: NonNull<T>) -> Self {
+        Self(data, PhantomData)
+    }
+}
+
+impl<T: ?Sized> From<NonNull<T>> for Shared<T> {
+    fn from(data: NonNull<T>) -> Self {
+        Self(data)
+    }
+}
+
+/// The address of a lock's data.
+pub(super) fn address<T: ?Sized>(data: &core::cell::UnsafeCell<T>) -> NonNull<T> {
+    // SAFETY: it comes from a reference.
+    unsafe { NonNull::new_unchecked(data.get()) }
+}
+
+/// Defines a guard with the fields `held` and `data`. Whoever builds one vouches that the
+/// permits allow that access to the data.
+///
+/// After `for` come its generics as an `impl` states them, and then as a type does. `maps to`
+/// names the guard for a part `Part` of the data, and the function that converts `held`.
+macro_rules! guard {
+    (
+        $(#[$doc:meta])*
+        struct $name:ident[$($declared:tt)*] for [$($generics:tt)*] [$($arguments:tt)*]
+        { held: $lock:ty, data: $access:ident<$data:ident> }
+        maps [$($mut:tt)?] to $mapped:ident[$($kept:tt)*] by $convert:expr
+    ) => {
+        $(#[$doc])*
+        #[must_use = "the lock is released at once if the guard is unused"]
+        #[clippy::has_significant_drop]
+        pub struct $name<$($declared)*> {
+            held: Held<$lock>,
+            data: $access<$data>,
+        }
+
+        impl<$($generics)*> $name<$($arguments)*> {
+            /// Narrows the guard to a part of the data.
+            pub fn map<Part: ?Sized, F>($($mut)? this: Self, part: F) -> $mapped<$($kept)*, Part>
+            where
+                F: FnOnce(&$($mut)? $data) -> &$($mut)? Part,
+            {
+                let data = core::ptr::NonNull::from(part(&$($mut)? this)).into();
+                $mapped { held: $convert(this.held), data }
+            }
+
+            /// Narrows the guard to a part of the data, if there is one.
+            ///
+            /// # Errors
+            ///
+            /// Returns the guard if `part` returns `None`.
+            pub fn try_map<Part: ?Sized, F>(
+                $($mut)? this: Self,
+                part: F,
+            ) -> Result<$mapped<$($kept)*, Part>, Self>
+            where
+                F: FnOnce(&$($mut)? $data) -> Option<&$($mut)? Part>,
+            {
+                match part(&$($mut)? this).map(core::ptr::NonNull::from) {
+                    Some(data) => Ok($mapped { held: $convert(this.held), data: data.into() }),
+                    None => Err(this),
+                }
+            }
+        }
+
+        impl<$($generics)*> core::ops::Deref for $name<$($arguments)*> {
+            type Target = $data;
+
+            #[inline]
+            fn deref(&self) -> &$data {
+                // SAFETY: we hold the permits for this.
+                unsafe { self.data.0.as_ref() }
+            }
+        }
+
+        guard!(@if [$($mut)?] impl<$($generics)*> core::ops::DerefMut for $name<$($arguments)*> {
+            #[inline]
+            fn deref_mut(&mut self) -> &mut $data {
+                // SAFETY: we hold all the permits.
+                unsafe { self.data.0.as_mut() }
+            }
+        });
+
+        impl<$($generics)*> core::fmt::Debug for $name<$($arguments)*> where $data: core::fmt::Debug {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                (**self).fmt(f)
+            }
+        }
+
+        impl<$($generics)*> core::fmt::Display for $name<$($arguments)*> where $data: core::fmt::Display {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                (**self).fmt(f)
+            }
+        }
+    };
+    (@if [mut] $item:item) => { $item };
+    (@if [] $item:item) => {};
+}
+pub(super) use guard;
+
+/// Implements what a lock with the fields `permits` and `data` does with its data.
+macro_rules! holds_data {
+    ($lock:ident, peeks by $try_lock:ident) => {
+        impl<T: ?Sized> $lock<T> {
+            /// The data, which needs no locking while nobody else has a reference.
+            pub fn get_mut(&mut self) -> &mut T {
+                self.data.get_mut()
+            }
+
+            /// Takes the data out.
+            pub fn into_inner(self) -> T
+            where
+                T: Sized,
+            {
+                self.data.into_inner()
+            }
+        }
+
+        impl<T: ?Sized> super::held::HasPermits for $lock<T> {
+            #[inline]
+            fn permits(&self) -> &Permits {
+                &self.permits
+            }
+        }
+
+        impl<T> From<T> for $lock<T> {
+            fn from(value: T) -> Self {
+                Self::new(value)
+            }
+        }
+
+        impl<T: Default> Default for $lock<T> {
+            fn default() -> Self {
+                Self::new(T::default())
+            }
+        }
+
+        impl<T: ?Sized + core::fmt::Debug> core::fmt::Debug for $lock<T> {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                let mut fields = f.debug_struct(stringify!($lock));
+                match self.$try_lock() {
+                    Ok(data) => fields.field("data", &data).finish(),
+                    Err(_) => fields.field("data", &format_args!("<locked>")).finish(),
+                }
+            }
+        }
+    };
+}
+pub(super) use holds_data;

@@ -1,0 +1,61 @@
+//! Locks for async tasks: a [`Mutex`], a [`RwLock`] and a [`Semaphore`].
+//!
+//! They have the methods of `tokio::sync`'s, and work on any executor. They need no timer and
+//! no thread, and neither locking nor waiting allocates.
+//!
+//! # Order
+//!
+//! **By default this is not tokio's strict order.** A task that finds the lock taken retries
+//! for up to 4 µs, and then joins a queue. Those in the queue are served in order. But until
+//! the executor polls the first of them, tasks that are already running may overtake it, so
+//! that the lock does not stand idle.
+//!
+//! The first waiter is overtaken [`Policy::OVERTAKES`](crate::tuned::Policy::OVERTAKES) times
+//! at most, so nobody starves. Within that bound, the lock measures its sections and allows as
+//! many as let it serve the whole queue in about a millisecond. So with long sections the order
+//! is nearly strict. These locks use no other constant of the policy.
+//!
+//! The policy [`Fifo`](crate::tuned::Fifo) gives tokio's order:
+//!
+//! ```
+//! use breakstep::{future::Mutex, tuned::Fifo};
+//!
+//! static ORDERS: Mutex<Vec<u64>> = Mutex::with_policy::<Fifo>(Vec::new());
+//! ```
+//!
+//! A lock that is free is taken without yielding, and uses none of tokio's cooperative budget.
+//! A loop that awaits nothing else should yield now and then.
+//!
+//! # Dropping a future
+//!
+//! A future does nothing until it is polled. Dropping it gives up its place in the queue and
+//! any permits that it had been given, and the next waiter goes on.
+//!
+//! A future that is woken but never polled again, because it is leaked or is kept aside by a
+//! `select!`, counts as holding what it asked for until it is dropped. The same is true in tokio.
+//!
+//! # Threads
+//!
+//! The `blocking_` methods let a thread wait in the same queue as the tasks. Do not call them
+//! from a task, because the holder may need that task's thread to go on. Unlike tokio's, they
+//! cannot detect this mistake.
+
+mod error;
+mod guard;
+mod held;
+mod mutex;
+mod protocol;
+mod rwlock;
+mod rwlock_guards;
+mod semaphore;
+mod tactics;
+mod waiting;
+mod word;
+
+pub use error::{AcquireError, TryAcquireError, TryLockError};
+pub use mutex::{MappedMutexGuard, Mutex, MutexGuard, OwnedMappedMutexGuard, OwnedMutexGuard};
+pub use rwlock::RwLock;
+pub use rwlock_guards::*;
+pub use semaphore::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+#[cfg(feature = "retry")]
+pub(crate) use {held::Held, protocol::Permits, waiting::locking};

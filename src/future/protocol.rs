@@ -1,0 +1,310 @@
+//! The protocol of every async lock: a count of permits in front of a FIFO line of tickets.
+//!
+//! A lock that hands its permits to the next waiter stands idle until the executor polls that
+//! task, and sends every running task to the back of the line. This one only *offers* them:
+//! it wakes the head, and lets running tasks overtake it until it is polled, a limited number
+//! of times. That is the head's turn. After it, the permits are *granted*: they are taken out
+//! of the count on the head's behalf.
+//!
+//! | stage     | the ticket is                       | it moves on to                     |
+//! | --------- | ----------------------------------- | ---------------------------------- |
+//! | `WAITING` | in line                             | any other                          |
+//! | `OFFERED` | the head, woken without its permits | `WAITING` when polled, or an end   |
+//! | `GRANTED` | out of line, with its permits       | nothing                            |
+//! | `REFUSED` | out of line, as the count is closed | nothing                            |
+//!
+//! Invariants:
+//!
+//! 1. Exclusion rests on the [word](super::word) alone. Whoever takes permits out of it does
+//!    so with Acquire, which pairs with the Release of whoever put them back.
+//! 2. Outside the latch, `QUEUED` is set exactly if the line has a head. Then a newcomer that
+//!    takes permits uses up one overtake in the same step, and is refused if none is left.
+//! 3. A release that leaves `serve_at` free permits or more serves the line. That is what the
+//!    head wants, or one more once it has been offered that.
+//! 4. Whoever lowers `serve_at` then modifies the word with Release, and serves the line. A
+//!    release modifies the word with Acquire, and then loads `serve_at`. So one sees the other.
+//! 5. The head is granted its permits as soon as there are more than it wants. So a task that
+//!    is woken and never polled keeps no more than its own permits from the others.
+//! 6. The store of `GRANTED` or `REFUSED` is the last access to a ticket, which its owner may
+//!    then free without the latch.
+//!
+//! The owner's half is in [`waiting`](super::waiting).
+
+use core::pin::Pin;
+use std::panic::{self, AssertUnwindSafe, RefUnwindSafe};
+use std::time::Instant;
+
+use super::tactics::{Patience, Plan};
+use super::word::{CLOSED, MOST_PERMITS, OVERTAKES, QUEUED, Refusal, Word};
+use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sys::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use crate::ticket::{self, Latched, Left, Place, ThreadOrTask, Ticket};
+use crate::tuned::Policy;
+use crate::{cas, jitter, sys};
+
+pub(super) const WAITING: u8 = 0;
+pub(super) const OFFERED: u8 = 1;
+pub(super) const GRANTED: u8 = 2;
+pub(super) const REFUSED: u8 = 3;
+
+/// What a ticket carries.
+pub(super) struct Request {
+    pub(super) wanted: u32,
+    /// Written under the latch.
+    pub(super) stage: AtomicU8,
+}
+
+// The times in a `Plan` count from this instant, which is set at first use.
+ticket::lines!(Request, woken by ThreadOrTask, beside Option<Instant> = None);
+
+pub(super) type Line = ticket::Line<Request>;
+
+impl Request {
+    pub(super) const fn new(wanted: u32) -> Self {
+        Self { wanted, stage: AtomicU8::new(WAITING) }
+    }
+}
+
+pub(crate) struct Permits {
+    word: AtomicU64,
+    /// Written under the latch.
+    serve_at: AtomicU32,
+    most_overtakes: u16,
+    pub(super) patience: Patience,
+    plan: Latched<Plan>,
+}
+
+// SAFETY: the latch guards the plan.
+unsafe impl Sync for Permits {}
+impl RefUnwindSafe for Permits {}
+
+impl Permits {
+    pub(crate) const MOST: usize = match usize::MAX >> 3 {
+        most if most as u64 <= MOST_PERMITS => most,
+        _ => MOST_PERMITS as usize,
+    };
+
+    pub(crate) const fn new<P: Policy>(permits: usize) -> Self {
+        assert!(permits <= Self::MOST, "a semaphore can have MAX_PERMITS permits at most");
+        Self {
+            word: AtomicU64::new(Word::of_permits(permits as u64)),
+            serve_at: AtomicU32::new(0),
+            most_overtakes: if let Some(most) = P::OVERTAKES { most } else { u16::MAX },
+            patience: Patience::new(),
+            plan: Latched::new(Plan::FIRST),
+        }
+    }
+
+    #[inline]
+    fn load(&self) -> Word {
+        Word(self.word.load(Relaxed))
+    }
+
+    pub(crate) fn available(&self) -> usize {
+        self.load().permits().try_into().unwrap_or(usize::MAX)
+    }
+
+    pub(super) fn has_line(&self) -> bool {
+        self.load().has(QUEUED)
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        // Acquire pairs with the Release in `close`.
+        Word(self.word.load(Acquire)).has(CLOSED)
+    }
+
+    pub(crate) fn count_tickets(&self) -> usize {
+        self.line().tickets().count()
+    }
+
+    /// One attempt by a newcomer. `Ok(false)` means that it lost a race for the word.
+    #[inline]
+    pub(super) fn attempt(&self, wanted: u32) -> Result<bool, Refusal> {
+        let word = self.load();
+        let new = word.after_taking(wanted)?;
+        Ok(self.word.compare_exchange(word.0, new, Acquire, Relaxed).is_ok())
+    }
+
+    #[inline]
+    pub(crate) fn release(&self, permits: u64) {
+        let old = Word(self.word.fetch_add(Word::of_permits(permits), AcqRel));
+        self.serve_if_enough(old, permits);
+    }
+
+    /// Releases new permits, unless that would make too many. Returns whether it did.
+    pub(super) fn add(&self, permits: usize) -> bool {
+        let room = |word| (Self::MOST as u64).saturating_sub(Word(word).permits());
+        let permits = permits as u64;
+        let add = |word| (permits <= room(word)).then(|| word + Word::of_permits(permits));
+        let old = cas::try_update(&self.word, AcqRel, Relaxed, add);
+        old.map(|old| self.serve_if_enough(Word(old), permits)).is_ok()
+    }
+
+    /// Destroys up to `permits` of the free permits, and returns how many.
+    pub(super) fn forget(&self, permits: usize) -> usize {
+        let lost = |word| Word(word).permits().min(permits as u64);
+        let take = |word| word - Word::of_permits(lost(word));
+        lost(cas::update(&self.word, Relaxed, Relaxed, take)) as usize
+    }
+
+    pub(super) fn close(&self) {
+        self.word.fetch_or(CLOSED, Release);
+        self.serve_anew();
+    }
+
+    /// Upholds invariant 3.
+    #[inline]
+    fn serve_if_enough(&self, old: Word, added: u64) {
+        if old.has(QUEUED) && old.permits() + added >= self.serve_at.load(Relaxed).into() {
+            self.serve_anew();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn serve_anew(&self) {
+        self.serve(self.line(), None);
+    }
+
+    /// Opens the line, and restores invariant 2 if a leak or a fork has broken it.
+    pub(super) fn line(&self) -> Line {
+        let mut line = Line::of(self);
+        match (self.has_line(), line.head().is_some()) {
+            // These tickets are of leaked futures, which waited for an earlier lock at our address.
+            (false, true) => while line.pop().is_some() {},
+            // A fork has emptied the line, or the lock has moved away from leaked tickets.
+            (true, false) => _ = self.word.fetch_and(!(QUEUED | OVERTAKES), Relaxed),
+            _ => {}
+        }
+        line
+    }
+
+    /// Puts `ticket` at the back of the line. The caller then serves the line.
+    pub(super) fn draw(&self, line: &mut Line, ticket: Pin<&Place<Request>>) {
+        let is_head = ticket.join(line);
+        self.with_plan(|plan| {
+            plan.tickets = if is_head { 1 } else { plan.tickets.saturating_add(1) }
+        });
+        if is_head {
+            self.begin_turn(line);
+        }
+    }
+
+    /// Needs the latch.
+    fn with_plan<R>(&self, action: impl FnOnce(&mut Plan) -> R) -> R {
+        let mut plan = self.plan.get();
+        let result = action(&mut plan);
+        self.plan.set(plan);
+        result
+    }
+
+    /// Takes `ticket` out of the line, if it is still there. The caller then serves the line.
+    pub(super) fn withdraw(&self, line: &mut Line, ticket: &Place<Request>) {
+        match ticket.leave(line) {
+            Left::Head => {
+                let old = Word(self.word.fetch_and(!OVERTAKES, Relaxed));
+                self.with_plan(|plan| plan.end_turn(old.overtakes()));
+                self.begin_turn(line);
+            }
+            Left::Behind => self.with_plan(|plan| plan.tickets = plan.tickets.saturating_sub(1)),
+            Left::Out => {}
+        }
+    }
+
+    /// Ends the turn of a `head` that is running, so that the next permits go to it.
+    /// The caller then serves the line.
+    pub(super) fn claim(&self, head: &Ticket<Request>) {
+        head.data.stage.store(WAITING, Relaxed);
+        self.serve_at.store(head.data.wanted, Relaxed);
+        let old = Word(self.word.fetch_and(!OVERTAKES, Release)); // Invariant 4.
+        self.with_plan(|plan| plan.take_back(old.overtakes()));
+    }
+
+    /// Follows a change of head, with no overtakes left in the word.
+    fn begin_turn(&self, line: &mut Line) {
+        let Some(wanted) = line.head().map(|head| head.data.wanted) else {
+            self.word.fetch_and(!QUEUED, Relaxed);
+            return;
+        };
+        let waits = self.load().permits() <= wanted.into();
+        let advised =
+            self.with_plan(|plan| plan.begin_turn(self.most_overtakes, waits, || now(line)));
+        let overtakes = sys::overrule(advised, &[u16::MAX, 0], 0).min(self.most_overtakes);
+        self.serve_at.store(wanted, Relaxed);
+        self.word.fetch_or(QUEUED | Word::of_overtakes(overtakes), Release); // Invariant 4.
+    }
+
+    /// Gives the tickets all that they are due, and closes the line. `running` is the caller's
+    /// own ticket, which needs no waking. If a waker panics, so does this, once it is done.
+    pub(super) fn serve(&self, mut line: Line, running: Option<&Ticket<Request>>) {
+        let mut first_panic = None;
+        loop {
+            let is_done = self.serve_until_second_wake(&mut line, running);
+            // Closing the line calls the waker.
+            first_panic =
+                first_panic.or(panic::catch_unwind(AssertUnwindSafe(|| drop(line))).err());
+            if is_done {
+                break;
+            }
+            line = self.line();
+        }
+        if let Some(panic) = first_panic {
+            panic::resume_unwind(panic);
+        }
+    }
+
+    /// Returns whether nobody else is due anything.
+    fn serve_until_second_wake(&self, line: &mut Line, running: Option<&Ticket<Request>>) -> bool {
+        let mut has_woken = false;
+        while let Some(head) = line.head() {
+            let is_running = running.is_some_and(|running| line.is_head(running));
+            let (word, wanted) = (self.load(), u64::from(head.data.wanted));
+            let stage = match word.permits() {
+                _ if word.has(CLOSED) => REFUSED,
+                free if free < wanted => break,
+                free if free > wanted || is_running || !word.has(OVERTAKES) => GRANTED,
+                _ if head.data.stage.load(Relaxed) == OFFERED => break,
+                _ => OFFERED,
+            };
+            if has_woken && !is_running {
+                return false;
+            }
+            if stage == OFFERED {
+                self.serve_at.store(head.data.wanted.saturating_add(1), Relaxed);
+                head.data.stage.store(OFFERED, Relaxed);
+                line.wake(head);
+                break;
+            }
+            let taken = if stage == GRANTED { Word::of_permits(wanted) } else { 0 };
+            let new = (word.0 & !OVERTAKES) - taken;
+            if self.word.compare_exchange(word.0, new, Acquire, Relaxed).is_ok() {
+                self.with_plan(|plan| plan.end_turn(word.overtakes()));
+                if !is_running {
+                    line.wake(head);
+                    has_woken = true;
+                }
+                self.dismiss_head(line, stage);
+            }
+        }
+        true
+    }
+
+    fn dismiss_head(&self, line: &mut Line, stage: u8) {
+        let Some(head) = line.pop() else { return };
+        self.begin_turn(line);
+        // SAFETY: its owner keeps it until it has the latch, or has seen the store below.
+        let ended = unsafe { &(*head.as_ptr()).data.stage };
+        // Release pairs with the Acquire in `outcome_of` (invariant 6).
+        ended.store(stage, Release);
+    }
+}
+
+/// Nanoseconds on a clock that wraps.
+fn now(line: &mut Line) -> u32 {
+    // There `Instant::now` may panic. A clock that stands still leads to the longest turns.
+    if cfg!(target_family = "wasm") {
+        return 0;
+    }
+    let now = sys::now();
+    jitter::nanos(now - line.with_state(|epoch| *epoch.get_or_insert(now))) as u32
+}

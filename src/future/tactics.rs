@@ -1,0 +1,125 @@
+//! How long to retry, and how long a turn should be. The [`protocol`](super::protocol) is
+//! right whatever these advise, so a wrong guess costs time and nothing else.
+//!
+//! All times are in nanoseconds.
+
+use crate::sys::atomic::{AtomicU8, Ordering::Relaxed};
+use crate::{jitter, sys};
+
+/// The first pause of a retry, in which a holder can get through several sections. Each of the others is twice as long as the last.
+const FIRST_PAUSE: u64 = 512;
+/// With so many pauses, a retry lasts about as long as a few switches between tasks.
+const PAUSES: usize = sys::shrunk(3);
+/// After retries that were in vain, up to this many callers do without.
+const MOST_SKIPS: u8 = 127;
+/// Turns are planned so that the whole line is served in this time...
+const ROUND: u64 = 1_000_000;
+/// ...but last long enough to pay for the switch between tasks that ends each.
+const SHORTEST_TURN: u64 = 2_500;
+/// With fewer overtakes, tasks that work outside the lock could not run side by side.
+const FEWEST_OVERTAKES: u16 = 3;
+/// More would gain little, and would make for one very long turn when sections grow long.
+const MOST_OVERTAKES: u16 = 2_048;
+/// The clock is read once in so many sections, at the end of a turn.
+const SECTIONS_PER_TIMING: u32 = 32;
+
+/// How many overtakes a turn allows, and the measurements that lead to it.
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    overtakes: u16,
+    /// How long the line is.
+    pub(super) tickets: u32,
+    /// A time, which wraps, and what has been done since then.
+    since: u32,
+    served: u16,
+    turns: u8,
+    sections: u32,
+}
+
+impl Plan {
+    pub(super) const FIRST: Self = Self {
+        overtakes: FEWEST_OVERTAKES,
+        tickets: 0,
+        since: 0,
+        served: 0,
+        turns: 0,
+        sections: 0,
+    };
+
+    /// Notes that the head has left the line, with `unused` overtakes to spare.
+    pub(super) fn end_turn(&mut self, unused: u16) {
+        self.tickets = self.tickets.saturating_sub(1);
+        self.served = self.served.saturating_add(1);
+        self.sections = self.sections.saturating_add(1);
+        self.take_back(unused);
+    }
+
+    pub(super) fn take_back(&mut self, unused: u16) {
+        self.sections = self.sections.saturating_sub(unused.into());
+    }
+
+    /// Returns how many overtakes to allow. A head that `waits` for no permits takes no time,
+    /// and leaves its share of the round to the others.
+    pub(super) fn begin_turn(&mut self, most: u16, waits: bool, now: impl FnOnce() -> u32) -> u16 {
+        if waits && most > FEWEST_OVERTAKES {
+            if self.sections >= SECTIONS_PER_TIMING {
+                self.revise(most, now());
+            }
+            self.turns = self.turns.saturating_add(1);
+        }
+        self.sections = self.sections.saturating_add(self.overtakes.into());
+        self.overtakes
+    }
+
+    /// Scales the turn so that each ticket would have taken its share of a round.
+    fn revise(&mut self, most: u16, now: u32) {
+        let share = (ROUND / u64::from(self.tickets.max(1))).max(SHORTEST_TURN);
+        let turn = share * u64::from(self.served) / u64::from(self.turns.max(1));
+        let taken = now.wrapping_sub(self.since).max(1);
+        let fitting = u64::from(self.sections).saturating_mul(turn) / u64::from(taken);
+        let most = most.min(MOST_OVERTAKES).min(self.overtakes * 2);
+        self.overtakes = fitting.min(most.into()).max(FEWEST_OVERTAKES.into()) as u16;
+        // Half of the record is kept. A writer's turn lasts until the readers that were served
+        // just before it have run, so their shares must count towards it.
+        self.since = now.wrapping_sub(taken / 2);
+        self.served = self.served.div_ceil(2);
+        self.turns = self.turns.div_ceil(2);
+        self.sections /= 2;
+    }
+}
+
+/// Pauses and calls `look` a few times, until it returns something.
+pub(super) fn retry<R>(mut look: impl FnMut() -> Option<R>) -> Option<R> {
+    (0..PAUSES).take_while(|_| sys::has_other_cpus()).find_map(|pause| {
+        sys::pause(jitter::upper_half(FIRST_PAUSE << pause, sys::random()));
+        look()
+    })
+}
+
+/// Whether it has lately paid to wait for a holder. One that is not running cannot let go.
+pub(super) struct Patience {
+    skips_left: AtomicU8,
+    next_skips: AtomicU8,
+}
+
+impl Patience {
+    pub(super) const fn new() -> Self {
+        Self { skips_left: AtomicU8::new(0), next_skips: AtomicU8::new(0) }
+    }
+
+    /// Like [`retry`], unless that has been in vain.
+    pub(super) fn retry<R>(&self, look: impl FnMut() -> Option<R>) -> Option<R> {
+        if let Some(left) = self.skips_left.load(Relaxed).checked_sub(1) {
+            self.skips_left.store(left, Relaxed);
+            return None;
+        }
+        let (seen, skips) = (retry(look), self.next_skips.load(Relaxed));
+        if seen.is_none() {
+            self.skips_left.store(skips, Relaxed);
+            self.next_skips.store(MOST_SKIPS.min(skips * 2 + 1), Relaxed);
+        } else if skips > 0 {
+            self.next_skips.store(skips / 2, Relaxed);
+        }
+        seen
+    }
+}

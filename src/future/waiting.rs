@@ -1,0 +1,209 @@
+//! The waiter's half of the [`protocol`](super::protocol), for a task or a thread.
+
+use core::ops::Deref;
+use core::pin::{Pin, pin};
+use core::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use super::error::AcquireError;
+use super::held::{HasPermits, Held};
+use super::protocol::{GRANTED, OFFERED, Permits, REFUSED, Request};
+use super::tactics;
+use super::word::Refusal;
+use crate::Backoff;
+use crate::sys::atomic::Ordering::{Acquire, Relaxed};
+use crate::ticket::{Place, Spin};
+
+type Outcome = Result<(), AcquireError>;
+
+impl Permits {
+    /// Takes `wanted` permits if a newcomer may. It takes no latch.
+    #[inline]
+    pub(super) fn try_acquire(&self, wanted: u32) -> Result<(), Refusal> {
+        let backoff = Backoff::new();
+        while !self.attempt(wanted)? {
+            backoff.spin();
+        }
+        Ok(())
+    }
+
+    /// Competes without a ticket. Returns `None` if it is time to draw one.
+    #[inline]
+    fn race(&self, wanted: u32) -> Option<Outcome> {
+        match self.attempt(wanted) {
+            Ok(true) => Some(Ok(())),
+            first => self.race_on(wanted, first),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn race_on(&self, wanted: u32, first: Result<bool, Refusal>) -> Option<Outcome> {
+        let ends_race = |attempt| match attempt {
+            Ok(true) => Some(Some(Ok(()))),
+            Err(Refusal::Closed) => Some(Some(Err(AcquireError(())))),
+            Err(Refusal::Reserved) => Some(None),
+            Ok(false) | Err(Refusal::TooFew) => None,
+        };
+        let look = || ends_race(self.attempt(wanted));
+        match first {
+            Ok(false) => tactics::retry(look),
+            // A line is a sign that the holders are not running.
+            Err(Refusal::TooFew) if !self.has_line() => self.patience.retry(look),
+            _ => ends_race(first),
+        }?
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wait_in_line(
+        &self,
+        mut place: Pin<&mut Option<Place<Request>>>,
+        wanted: u32,
+        waker: Option<&Waker>,
+    ) -> Option<Outcome> {
+        if place.is_none() {
+            place.set(Some(Place::new(Request::new(wanted))));
+        }
+        let place = place.into_ref().as_pin_ref()?;
+        let mut outcome = outcome_of(place);
+        if outcome.is_none() && is_offered(&place) && self.available() >= wanted as usize {
+            // It is likely to be served now, and then needs no waker.
+            outcome = self.visit_line(place, None);
+        }
+        outcome.or_else(|| self.visit_line(place, waker.cloned()))
+    }
+
+    fn visit_line(&self, place: Pin<&Place<Request>>, waker: Option<Waker>) -> Option<Outcome> {
+        // In this order, so that no waker is dropped under the latch.
+        let (_old_waker, mut line);
+        line = self.line();
+        if outcome_of(place).is_none() {
+            if !place.has_joined() {
+                self.draw(&mut line, place); // A fork may have lost an earlier ticket.
+            }
+            if is_offered(&place) {
+                self.claim(&place);
+            }
+            _old_waker = waker.and_then(|waker| line.replace_waker(&place, waker));
+            self.serve(line, Some(&place));
+        }
+        outcome_of(place)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn give_up(&self, place: &Place<Request>) {
+        let mut line = self.line();
+        self.withdraw(&mut line, place);
+        if place.data.stage.load(Relaxed) == GRANTED {
+            drop(line);
+            self.release(place.data.wanted.into());
+        } else {
+            self.serve(line, None);
+        }
+    }
+}
+
+fn is_offered(place: &Place<Request>) -> bool {
+    place.data.stage.load(Relaxed) == OFFERED
+}
+
+/// How a wait in line has ended, if it has.
+fn outcome_of(place: Pin<&Place<Request>>) -> Option<Outcome> {
+    // Acquire pairs with the Release in `dismiss_head`.
+    let outcome = match place.data.stage.load(Acquire) {
+        GRANTED => Ok(()),
+        REFUSED => Err(AcquireError(())),
+        _ => return None,
+    };
+    // SAFETY: the ticket has been taken out for good (invariant 6).
+    unsafe { place.note_moved_to(None) };
+    Some(outcome)
+}
+
+/// A request for permits, which a task polls or a thread blocks on. Dropping it gives up its
+/// ticket, and any permits that were granted to it.
+pub(crate) struct Acquiring<L: Deref<Target: HasPermits>, F> {
+    /// Until it is done: the lock, and what makes the result from the outcome.
+    pending: Option<(L, F)>,
+    wanted: u32,
+    /// Made once it has raced in vain. It is pinned, and the other fields are not.
+    place: Option<Place<Request>>,
+}
+
+// SAFETY: nothing can be done with a shared reference to it.
+unsafe impl<L: Deref<Target: HasPermits> + Sync, F> Sync for Acquiring<L, F> {}
+
+impl<L: Deref<Target: HasPermits>, F: FnOnce(Result<Held<L>, AcquireError>) -> R, R>
+    Acquiring<L, F>
+{
+    #[inline]
+    pub(super) fn new(lock: L, wanted: u32, finish: F) -> Self {
+        Self { pending: Some((lock, finish)), wanted, place: None }
+    }
+
+    /// Does what it can without waiting. If it returns `None`, the task of `waker`, or else the
+    /// thread, will be woken when there is more to do.
+    #[inline(always)]
+    fn advance(self: Pin<&mut Self>, waker: Option<&Waker>) -> Option<R> {
+        // SAFETY: the place is never moved.
+        let Self { pending, wanted, place } = unsafe { self.get_unchecked_mut() };
+        let permits = pending.as_ref().expect("polled after it was done").0.permits();
+        let raced = if place.is_none() { permits.race(*wanted) } else { None };
+        let outcome = match raced {
+            Some(outcome) => outcome,
+            // SAFETY: as above.
+            None => permits.wait_in_line(unsafe { Pin::new_unchecked(place) }, *wanted, waker)?,
+        };
+        let (lock, finish) = pending.take()?;
+        Some(finish(outcome.map(|()| Held { lock, count: *wanted as usize })))
+    }
+
+    /// Returns `None` once `deadline` is past.
+    #[inline]
+    pub(crate) fn block_until(self, deadline: Option<Instant>) -> Option<R> {
+        let mut this = pin!(self);
+        loop {
+            let result = this.as_mut().advance(None);
+            if result.is_some() || !this.place.as_ref()?.signal.thread.wait(Spin::NONE, deadline) {
+                return result;
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn block(self) -> R {
+        self.block_until(None).expect("there is no deadline")
+    }
+}
+
+impl<L: Deref<Target: HasPermits>, F: FnOnce(Result<Held<L>, AcquireError>) -> R, R> Future
+    for Acquiring<L, F>
+{
+    type Output = R;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<R> {
+        self.advance(Some(context.waker())).map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<L: Deref<Target: HasPermits>, F> Drop for Acquiring<L, F> {
+    #[inline]
+    fn drop(&mut self) {
+        if let (Some((lock, _)), Some(place)) = (&self.pending, &self.place) {
+            lock.permits().give_up(place);
+        }
+    }
+}
+
+/// Requests permits of a lock that cannot be closed.
+#[inline]
+pub(crate) fn locking<L: Deref<Target: HasPermits>, Guard>(
+    lock: L,
+    wanted: u32,
+    guard: impl FnOnce(Held<L>) -> Guard,
+) -> Acquiring<L, impl FnOnce(Result<Held<L>, AcquireError>) -> Guard> {
+    Acquiring::new(lock, wanted, |held| guard(held.expect("only a semaphore can be closed")))
+}
