@@ -12,4 +12,5 @@ mod sleep_scale;
 mod sleepers;
 mod structures;
 pub mod suites;
+mod tasks;
 mod timeouts;

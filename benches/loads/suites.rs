@@ -16,6 +16,7 @@ use super::programs::{
 };
 use super::rwlocks::{Lone, Mixed};
 use super::sleepers::{BesideIdlers, SlowStores};
+use super::tasks::{Shared, Tasks};
 use super::timeouts::{TimedLocks, TimedWaits};
 use super::{sleep_scale, structures};
 
@@ -85,6 +86,12 @@ fn updating(
     })
 }
 
+fn tasks(loads: impl IntoIterator<Item = (Shared, (f64, u64, u64))>, tasks: &[usize]) -> Vec<Cell> {
+    grid(loads, tasks, |(shared, (awaits, inside, outside)), tasks| {
+        Tasks::nanos(shared, awaits, inside, outside).cell(tasks)
+    })
+}
+
 fn join<const N: usize>(parts: [Vec<Cell>; N]) -> Vec<Cell> {
     parts.into_iter().flatten().collect()
 }
@@ -98,6 +105,10 @@ const JOBS: JobQueue = JobQueue { capacity: 16, job: nanos(200), notify: Notify:
 const OCCASIONAL: [Occasional; 3] =
     [Occasional::nanos(20, 0), Occasional::nanos(200, 200), Occasional::nanos(2_000, 500)];
 const NOTIFIES: [Notify; 2] = [Notify::AfterUnlock, Notify::UnderLock];
+/// Short async sections: the share that awaits, and the nanoseconds inside and outside.
+const SHORT: [(f64, u64, u64); 3] = [(0.0, 0, 0), (0.01, 0, 0), (0.01, 20, 20)];
+const TASKS: &[usize] = &[4, 40, 400, 4_000];
+const EACH_KIND: [Shared; 3] = [Shared::Mutex, Shared::RwLock(0.1), Shared::Semaphore(4)];
 
 use View::{Everyone, Ratios, Waits};
 
@@ -208,6 +219,27 @@ pub const SUITES: &[Suite] = &[
         })
     }),
     suite("rw-waits", Waits, 130, 5, || grid([Lone::Writer, Lone::Reader], &[3, 33], Lone::cell)),
+    suite("async-mutex", Ratios, 30, 5, || tasks(iproduct!([Shared::Mutex], SHORT), TASKS)),
+    suite("async-rwlock", Ratios, 30, 5, || {
+        tasks(iproduct!([0.01, 0.5].map(Shared::RwLock), SHORT), TASKS)
+    }),
+    suite("async-semaphore", Ratios, 30, 5, || {
+        tasks(iproduct!([1, 8].map(Shared::Semaphore), SHORT), TASKS)
+    }),
+    suite("async-shapes", Ratios, 30, 5, || {
+        let shapes = [(1.0, 0, 0), (0.0, 50, 2_000), (0.01, 200, 10_000)];
+        join([
+            tasks(iproduct!(EACH_KIND, [(0.0, 0, 0)]), &[1]),
+            tasks(iproduct!(EACH_KIND, shapes), &[2, 40, 4_000]),
+        ])
+    }),
+    suite("async-waits", Waits, 60, 5, || {
+        join([
+            tasks([(Shared::Mutex, SHORT[1])], TASKS),
+            tasks([(Shared::Mutex, (0.0, 10_000, 0))], &[40]),
+            tasks(iproduct!([Shared::RwLock(0.1), Shared::Semaphore(4)], [SHORT[1]]), &[400]),
+        ])
+    }),
     suite("cas-alone", Ratios, 50, 9, || updating([(0, 0)], &[1], Against::NoBackoff)),
     suite("cas-hot", Ratios, 40, 5, || {
         updating([(0, 0)], &[2, 4, 16, 64, 256], Against::Crossbeam)

@@ -8,6 +8,7 @@ mod loads {
     pub mod locks;
     pub mod mutexes;
     pub mod rwlocks;
+    pub mod tasks;
 }
 
 use std::io::{self, Write};
@@ -20,6 +21,7 @@ use harness::{Cell, Method, Role, Row};
 use loads::cas::{Against, Updating};
 use loads::locks::Counting;
 use loads::rwlocks::Mixed;
+use loads::tasks::{Shared, Tasks};
 
 /// Compares breakstep with its peers on this machine.
 ///
@@ -30,8 +32,8 @@ struct Options {
     /// What the threads contend for
     #[arg(long, value_enum, ignore_case = true, default_value_t = Load::Mutex)]
     load: Load,
-    /// Thread counts, up to 4096
-    #[arg(long, value_delimiter = ',', default_value = "1,2,8,64", value_parser = count(1..=4096))]
+    /// Numbers of threads, or of tasks for an async load, up to 4096
+    #[arg(long, visible_alias = "tasks", value_delimiter = ',', default_value = "1,2,8,64", value_parser = count(1..=4096))]
     threads: Vec<usize>,
     /// Times inside the lock or update, such as 20ns or 1.5us, up to 10ms
     #[arg(long, value_delimiter = ',', default_value = "0", value_parser = work)]
@@ -42,9 +44,15 @@ struct Options {
     /// Numbers of locks to pick from at random, up to 100000000
     #[arg(long, value_delimiter = ',', default_value = "1", value_parser = count(1..=100_000_000))]
     locks: Vec<usize>,
-    /// Shares of writes for --load rwlock, such as 1%, 0.01 or 1/100 [default: 0.1%]
+    /// Shares of writes for the reader-writer locks, such as 1%, 0.01 or 1/100 [default: 0.1%]
     #[arg(long, value_delimiter = ',', value_parser = share)]
     writes: Vec<f64>,
+    /// Shares of async sections that await, such as 1%, 0.01 or 1/100 [default: 1%]
+    #[arg(long, value_delimiter = ',', value_parser = share)]
+    awaits: Vec<f64>,
+    /// Numbers of permits for --load async-semaphore, up to 1000000 [default: 4]
+    #[arg(long, value_delimiter = ',', value_parser = count(1..=1_000_000))]
+    permits: Vec<usize>,
     /// The length of one run, from 1ms to 1h
     #[arg(long, default_value = "50ms", value_parser = run_length)]
     time: Duration,
@@ -63,6 +71,13 @@ enum Load {
     /// Two counters behind a reader-writer lock
     #[value(alias = "rw-lock")]
     Rwlock,
+    /// A mutex for async tasks, on two workers of tokio
+    AsyncMutex,
+    /// A reader-writer lock for such tasks
+    #[value(alias = "async-rw-lock")]
+    AsyncRwlock,
+    /// A semaphore for such tasks
+    AsyncSemaphore,
     /// One word, in a CAS loop that reloads it after a failure
     Cas,
     /// One word, in a CAS loop that retries with the value the failure returned
@@ -77,27 +92,51 @@ fn run_length(text: &str) -> Result<Duration, String> {
     duration(text, "s", Duration::from_millis(1)..=Duration::from_secs(3600))
 }
 
+fn or<'a, T>(given: &'a [T], default: &'a [T]) -> &'a [T] {
+    if given.is_empty() { default } else { given }
+}
+
 impl Options {
     fn cells(&self) -> Result<Vec<Cell>, &'static str> {
-        if matches!(self.load, Load::Cas | Load::StaleCas) && self.locks != [1] {
-            return Err("--locks goes with --load mutex or rwlock; the CAS loads have one word");
+        use Load::{AsyncMutex, AsyncRwlock, AsyncSemaphore, Mutex, Rwlock};
+        let is_for = |loads: &[Load]| loads.contains(&self.load);
+        if self.locks != [1] && !is_for(&[Mutex, Rwlock]) {
+            return Err("--locks goes with --load mutex or rwlock");
         }
-        if self.load != Load::Rwlock && !self.writes.is_empty() {
-            return Err("--writes goes with --load rwlock");
+        if !self.writes.is_empty() && !is_for(&[Rwlock, AsyncRwlock]) {
+            return Err("--writes goes with --load rwlock or async-rwlock");
         }
-        let writes = if self.writes.is_empty() { &[0.001] } else { &self.writes[..] };
+        if !self.awaits.is_empty() && !is_for(&[AsyncMutex, AsyncRwlock, AsyncSemaphore]) {
+            return Err("--awaits goes with --load async-mutex, async-rwlock or async-semaphore");
+        }
+        if !self.permits.is_empty() && !is_for(&[AsyncSemaphore]) {
+            return Err("--permits goes with --load async-semaphore");
+        }
         let longest = |times: &[Duration]| times.iter().copied().max().unwrap_or_default();
         if self.time < 2 * (longest(&self.inside) + longest(&self.outside)) {
             return Err("--time is too short to measure: it must fit --inside and --outside twice");
         }
-        let combinations =
-            itertools::iproduct!(writes, &self.locks, &self.inside, &self.outside, &self.threads);
-        let cell = |(&writes, &locks, &inside, &outside, &threads)| match self.load {
-            Load::Mutex => Counting { inside, outside, locks }.cell_with_all(threads),
-            Load::Rwlock => Mixed { writes, inside, outside, locks }.cell(threads),
-            Load::Cas | Load::StaleCas => {
-                Updating { inside, outside, stale: self.load == Load::StaleCas }
-                    .cell(threads, Against::Everything)
+        let combinations = itertools::iproduct!(
+            or(&self.writes, &[0.001]),
+            or(&self.awaits, &[0.01]),
+            or(&self.permits, &[4]),
+            &self.locks,
+            &self.inside,
+            &self.outside,
+            &self.threads
+        );
+        let cell = |(&writes, &awaits, &permits, &locks, &inside, &outside, &threads)| {
+            let tasks = |shared| Tasks { shared, awaits, inside, outside }.cell(threads);
+            match self.load {
+                Mutex => Counting { inside, outside, locks }.cell_with_all(threads),
+                Rwlock => Mixed { writes, inside, outside, locks }.cell(threads),
+                AsyncMutex => tasks(Shared::Mutex),
+                AsyncRwlock => tasks(Shared::RwLock(writes)),
+                AsyncSemaphore => tasks(Shared::Semaphore(permits)),
+                Load::Cas | Load::StaleCas => {
+                    Updating { inside, outside, stale: self.load == Load::StaleCas }
+                        .cell(threads, Against::Everything)
+                }
             }
         };
         Ok(combinations.map(cell).collect())
@@ -181,6 +220,8 @@ mod tests {
         for (flags, name) in [
             ("--load cas --locks 2", "--locks"),
             ("--writes 1%", "--writes"),
+            ("--awaits 1%", "--awaits"),
+            ("--load async-mutex --permits 2", "--permits"),
             ("--inside 1ms --time 1ms", "--time"),
         ] {
             assert!(parse(flags).unwrap().cells().is_err_and(|why| why.starts_with(name)));
@@ -189,7 +230,15 @@ mod tests {
 
     #[test]
     fn every_contender_runs_and_gets_a_csv_row() {
-        for (load, contenders) in [("mutex", 9), ("rwlock", 6), ("cas", 15), ("stale-cas", 13)] {
+        for (load, contenders) in [
+            ("mutex", 9),
+            ("rwlock", 6),
+            ("async-mutex", 5),
+            ("async-rwlock", 3),
+            ("async-semaphore", 3),
+            ("cas", 15),
+            ("stale-cas", 13),
+        ] {
             let flags =
                 format!("--load {load} --threads 3 --outside 0 --time 2ms --rounds 1 --csv");
             let (options, mut csv) = (parse(&flags).unwrap(), Vec::new());

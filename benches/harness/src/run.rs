@@ -42,6 +42,17 @@ pub struct Probe {
 }
 
 impl Probe {
+    pub(crate) fn new(index: usize, is_clocked: bool) -> Self {
+        Self {
+            waits: is_clocked.then(histogram),
+            chain: 1,
+            rng: fastrand::Rng::with_seed(index as u64),
+            counted: 0,
+            attempts: 0,
+            worst_attempts: 0,
+        }
+    }
+
     /// Calls `wait`, and records how long it took if this run is clocked.
     #[inline(always)]
     pub fn wait<R>(&mut self, wait: impl FnOnce() -> R) -> R {
@@ -146,9 +157,19 @@ impl Sample {
     }
 }
 
-fn histogram() -> Histogram<u64> {
+pub(crate) fn histogram() -> Histogram<u64> {
     const AN_HOUR_IN_NANOS: u64 = 3_600_000_000_000;
     Histogram::new_with_max(AN_HOUR_IN_NANOS, 2).expect("the bounds are valid")
+}
+
+/// Gives the `start` signal, and the stop signal when the plan's time is up.
+pub(crate) fn time_run(plan: Plan, start: impl FnOnce()) -> Sample {
+    RUNNING.store(true, Relaxed);
+    let (cpu_start, began) = (ProcessTime::now(), Instant::now());
+    start();
+    thread::sleep(plan.length);
+    RUNNING.store(false, Relaxed);
+    Sample { cpu: cpu_start.elapsed(), ..Sample::empty(began.elapsed()) }
 }
 
 /// Runs `measure` beside `count` threads that only burn CPU.
@@ -182,14 +203,7 @@ pub fn run_until<Op: FnMut(&mut Probe)>(
     let started = AtomicBool::new(false);
     let contend = |index| {
         let mut operation = build(index);
-        let mut probe = Probe {
-            waits: plan.clocked.then(histogram),
-            chain: 1,
-            rng: fastrand::Rng::with_seed(index as u64),
-            counted: 0,
-            attempts: 0,
-            worst_attempts: 0,
-        };
+        let mut probe = Probe::new(index, plan.clocked);
         // Leaving a barrier takes long, so the clock starts only once all have.
         spawned.wait();
         awake.fetch_add(1, Relaxed);
@@ -209,12 +223,7 @@ pub fn run_until<Op: FnMut(&mut Probe)>(
         while awake.load(Relaxed) < plan.threads {
             thread::sleep(Duration::from_micros(200));
         }
-        RUNNING.store(true, Relaxed);
-        let (cpu_start, start) = (ProcessTime::now(), Instant::now());
-        started.store(true, Release);
-        thread::sleep(plan.length);
-        RUNNING.store(false, Relaxed);
-        let mut sample = Sample { cpu: cpu_start.elapsed(), ..Sample::empty(start.elapsed()) };
+        let mut sample = time_run(plan, || started.store(true, Release));
         release();
         for thread in threads {
             let (count, probe) = thread.join().expect("a contending thread panicked");
