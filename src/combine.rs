@@ -4,6 +4,19 @@
 //! sleeps. Only the head of that line waits for the lock. When it has it, it runs
 //! a batch of closures from the front, its own first, and then wakes their callers
 //! and the new head. So one hand-over of the lock serves a whole batch.
+//!
+//! | a request is    | its caller                                        |
+//! | --------------- | ------------------------------------------------- |
+//! | behind the head | sleeps                                            |
+//! | the head        | waits for the lock, and then runs a batch         |
+//! | in a batch      | sleeps until the batch has run and the lock is free |
+//!
+//! Invariants:
+//!
+//! 1. A closure runs only under the lock, and so do all other uses of the data.
+//! 2. Only the head takes requests out of the line, so each closure runs once.
+//! 3. A caller is woken exactly once: either its closure has run, or it is the head.
+//!    It keeps its closure and its ticket alive until then.
 
 use core::fmt;
 use core::panic::AssertUnwindSafe;
@@ -12,6 +25,7 @@ use core::ptr::NonNull;
 use std::panic::{catch_unwind, resume_unwind};
 
 use crate::mutex::{Adaptive, Lock};
+use crate::stats::{Caller, Kind, Wait};
 use crate::sys::{self, UnsafeCell};
 use crate::ticket::{self, Latched, Line, Place, Signal, Spin, Ticket};
 
@@ -87,9 +101,13 @@ impl<T> Combiner<T> {
     /// this combiner, which would deadlock. If it panics, the panic comes out of this
     /// call, the data stays as it was left, and the other callers go on.
     #[inline]
+    #[track_caller]
     pub fn apply<R: Send>(&self, action: impl FnOnce(&mut T) -> R + Send) -> R {
-        if !(self.lock.try_lock() || self.lock.race(None)) {
-            return self.delegate(action);
+        if !self.lock.lock_at_once() {
+            let mut wait = Wait::begin(Caller::get(), Kind::Mutex);
+            if !self.lock.race(None) {
+                return wait.during(|| self.delegate(action));
+            }
         }
         struct Unlock<'a>(&'a Lock<Adaptive>);
         impl Drop for Unlock<'_> {

@@ -11,21 +11,24 @@
 //! | locks and a semaphore for async tasks       | `future`                     | `future`  |
 //! | other bounds, or strict order               | [`tuned`], [`FairMutex`]     | `std`     |
 //! | a CAS loop                                  | [`cas`], [`Backoff`]         | none      |
+//! | sleeping until a lock-free structure changes | [`EventCount`]              | `std`     |
 //! | a slow optimistic update among fast ones    | [`cas::Arbiter`]             | `std`     |
 //! | several locks in any order                  | `ordered`                    | `ordered` |
 //! | many threads queueing for short operations  | `combine`                    | `combine` |
 //! | counters and statistics                     | `shard`                      | `shard`   |
 //! | requests and transactions that may fail     | `retry`                      | `retry`   |
 //! | rate limits and thundering herds            | `pace`                       | `pace`    |
+//! | finding the lock that costs most            | `stats`                      | `stats`   |
 //!
 //! Only `std` is on by default. Without it the crate is `no_std` and needs no
 //! allocator. `tokio` adds conveniences to `retry` and `pace`. `arc_lock`, `send_guard` and
 //! `serde` are as in parking_lot, and `parking_lot` adds its `Once` and `RecursiveRwLock`.
 
 #![no_std]
+#![cfg_attr(any(loom, shuttle), allow(dead_code, unused_imports, reason = "stand-ins use less"))]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-#[cfg(feature = "std")]
+#[cfg(any(feature = "std", loom, shuttle))]
 extern crate std;
 
 // Floor 0: the machine. Each floor uses only those below it.
@@ -37,6 +40,10 @@ pub mod clock;
 mod jitter;
 #[cfg(any(feature = "retry", feature = "pace"))]
 mod setting;
+#[cfg(feature = "stats")]
+pub mod stats;
+#[cfg(all(feature = "std", not(feature = "stats")))]
+mod stats;
 
 // Floor 2: the two ways to wait, at random and in line.
 mod backoff;
@@ -47,6 +54,8 @@ mod ticket;
 pub mod cas;
 #[cfg(feature = "std")]
 mod condvar;
+#[cfg(feature = "std")]
+mod event_count;
 #[cfg(feature = "future")]
 pub mod future;
 #[cfg(feature = "std")]
@@ -61,6 +70,8 @@ pub mod pace;
 pub mod retry;
 #[cfg(feature = "std")]
 mod rwlock;
+#[cfg(all(feature = "std", any(loom, shuttle)))]
+mod stand_in;
 #[cfg(feature = "std")]
 pub mod tuned;
 
@@ -73,6 +84,8 @@ pub mod ordered;
 pub mod shard;
 
 pub use backoff::Backoff;
+#[cfg(feature = "std")]
+pub use event_count::EventCount;
 pub use jitter::Jitter;
 #[cfg(feature = "std")]
 pub use locks::*;

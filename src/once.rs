@@ -81,6 +81,19 @@ impl Once {
 
     /// How far it has come at this moment.
     pub fn state(&self) -> OnceState {
+        self.show_to_checker();
+        self.load()
+    }
+
+    /// A user's model cannot see our atomics, but sees the mutex under which they change.
+    #[inline]
+    fn show_to_checker(&self) {
+        if cfg!(any(loom, shuttle)) {
+            drop(self.mutex.lock());
+        }
+    }
+
+    fn load(&self) -> OnceState {
         use OnceState::*;
         [New, Poisoned, InProgress, Done][usize::from(self.state.load(Acquire))]
     }
@@ -88,6 +101,7 @@ impl Once {
     /// Whether a closure has returned. If so, the caller sees all that it wrote.
     #[inline]
     pub fn is_completed(&self) -> bool {
+        self.show_to_checker();
         // Acquire pairs with the Release in `Running::drop`.
         self.state.load(Acquire) == OnceState::Done as u8
     }
@@ -140,7 +154,7 @@ impl Once {
     ) -> MutexGuard<'_, (), Adaptive> {
         let mut guard = self.mutex.lock();
         self.changed.wait_while(&mut guard, |()| {
-            let state = self.state();
+            let state = self.load();
             assert!(forces || !state.is_poisoned(), "Once instance has previously been poisoned");
             waits(state)
         });
@@ -150,7 +164,7 @@ impl Once {
     #[cold]
     fn call(&self, forces: bool, f: impl FnOnce(OnceState)) {
         let guard = self.wait_while(forces, |state| state == OnceState::InProgress);
-        let state = self.state();
+        let state = self.load();
         if !state.is_completed() {
             self.state.store(OnceState::InProgress as u8, Relaxed);
             drop(guard);

@@ -1,6 +1,6 @@
 //! Sharding: spread the threads out, so that they do not meet.
 //!
-//! Each thread has one number, its *lane*, which picks its shard in every sharded
+//! Each thread has one number, its *pick*, which names its shard in every sharded
 //! value. When it meets another thread there, it draws a new number.
 //!
 //! # Reading the whole
@@ -29,12 +29,12 @@ const FEWEST_SHARDS: usize = 16;
 const MOST_SHARDS: usize = 1 << 16;
 
 sys::thread_local! {
-    static LANE: Cell<usize> = const { Cell::new(0) };
+    static PICK: Cell<usize> = const { Cell::new(0) };
 }
 
 #[cold]
-fn change_lane() {
-    LANE.set(sys::random() as usize);
+fn pick_again() {
+    PICK.set(sys::random() as usize);
 }
 
 /// A power of two of cache-padded values.
@@ -43,13 +43,15 @@ struct Shards<T>(Box<[CachePadded<T>]>);
 
 impl<T> Shards<T> {
     fn new(count: usize, mut new: impl FnMut() -> T) -> Self {
+        // A user's model must do the same in each execution, and the choice of a shard is random.
+        let count = if cfg!(any(loom, shuttle)) { 1 } else { count };
         let count = count.min(MOST_SHARDS).next_power_of_two();
         Self((0..count).map(|_| CachePadded::new(new())).collect())
     }
 
     #[inline]
     fn mine(&self) -> &T {
-        &self.0[LANE.get() & (self.0.len() - 1)]
+        &self.0[PICK.get() & (self.0.len() - 1)]
     }
 }
 
@@ -95,7 +97,7 @@ impl Counter {
         let before = shard.fetch_add(amount, Relaxed);
         let after = before.wrapping_add(amount);
         if before ^ after >= LOOK_EVERY && shard.load(Relaxed) != after {
-            change_lane();
+            pick_again();
         }
     }
 
@@ -147,16 +149,19 @@ impl<T> Sharded<T> {
     /// Runs `update` on one shard, not always the same. It must not use this value
     /// again, which could deadlock. A panic releases the shard.
     #[inline]
+    #[track_caller]
     pub fn with<R>(&self, update: impl FnOnce(&mut T) -> R) -> R {
         /// After this many moves most shards must be busy, so it is time to wait.
         const MOVES: usize = 3;
         let free_shard = (0..MOVES).find_map(|_| {
             self.0.mine().try_lock().or_else(|| {
-                change_lane();
+                pick_again();
                 None
             })
         });
-        update(&mut free_shard.unwrap_or_else(|| self.0.mine().lock()))
+        // No closure, which would hide the caller from `stats`.
+        let mut shard = if let Some(shard) = free_shard { shard } else { self.0.mine().lock() };
+        update(&mut shard)
     }
 
     /// Runs `visit` on each shard in turn, with only that one locked. See the

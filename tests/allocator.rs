@@ -51,6 +51,11 @@ fn a_contended_lock_guards_the_allocator() {
     let before = *ALLOCATOR.0.lock();
     on_threads(16, |_| (0..10_000).for_each(|item| drop(std::hint::black_box(Box::new(item)))));
     assert!(*ALLOCATOR.0.lock() - before >= 160_000);
+    #[cfg(feature = "stats")]
+    assert!(breakstep::stats::snapshot().sites.iter().any(|site| {
+        site.location.is_some_and(|at| at.file() == file!() && at.line() < line!())
+            && site.tickets > 0
+    }));
 }
 
 for_each_policy!(waiting_allocates_nothing);
@@ -129,6 +134,20 @@ fn waiting_for_an_async_lock_allocates_nothing() {
                 lock.blocking_write()
             };
             std::thread::sleep(Duration::from_micros(20));
+        }
+        ALLOCATIONS.get() - before
+    });
+    assert_eq!(allocations, [0; 12]);
+}
+
+#[test]
+fn waiting_on_an_event_count_allocates_nothing() {
+    let event = breakstep::EventCount::new();
+    let allocations = on_threads(12, |_| {
+        let before = ALLOCATIONS.get();
+        for _ in 0..50 {
+            event.wait_for(Duration::from_micros(100), || None::<()>);
+            event.notify_all();
         }
         ALLOCATIONS.get() - before
     });

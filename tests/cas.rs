@@ -168,3 +168,51 @@ fn a_closure_that_cannot_succeed_does_not_keep_the_others_aside() {
     });
     assert_eq!(word.into_inner(), 100_000);
 }
+
+#[test]
+fn an_atomic_may_be_behind_pointers_and_padding() {
+    let word = std::sync::Arc::new(crossbeam_utils::CachePadded::new(AtomicU64::new(0)));
+    cas::update(&word, Relaxed, Relaxed, |count| count + 1);
+    cas::update(&*word, Relaxed, Relaxed, |count| count + 1);
+    cas::update(&Box::new(&**word), Relaxed, Relaxed, |count| count + 1);
+    assert_eq!(Arbiter::new().try_update(&word, Relaxed, Relaxed, |_| None), Err(3));
+}
+
+#[test]
+fn a_users_own_wide_atomic_loses_no_update() {
+    struct Wide(crossbeam_utils::atomic::AtomicCell<u128>);
+
+    impl cas::Atomic for Wide {
+        type Value = u128;
+
+        fn load(&self, _: std::sync::atomic::Ordering) -> u128 {
+            self.0.load()
+        }
+
+        fn compare_exchange(
+            &self,
+            old: u128,
+            new: u128,
+            _: std::sync::atomic::Ordering,
+            _: std::sync::atomic::Ordering,
+        ) -> Result<u128, u128> {
+            self.0.compare_exchange(old, new)
+        }
+    }
+
+    let (wide, step) = (Wide(0.into()), 1 << 100 | 1);
+    on_threads(4, |_| {
+        (0..1_000).for_each(|_| _ = cas::update(&wide, Relaxed, Relaxed, |it| it + step))
+    });
+    assert_eq!(wide.0.into_inner(), 4_000 * step);
+}
+
+#[test]
+fn a_value_passes_from_each_failed_attempt_to_the_next() {
+    let attempt = |mut tries: Vec<usize>| {
+        tries.push(tries.len());
+        if tries.len() < 12 { Err(tries) } else { Ok(tries) }
+    };
+    assert_eq!(cas::retry_with(Vec::new(), attempt), Vec::from_iter(0..12));
+    assert_eq!(Arbiter::new().run_with(Vec::new(), attempt), Vec::from_iter(0..12));
+}

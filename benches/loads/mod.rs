@@ -2,6 +2,7 @@
 
 mod around;
 mod cas;
+mod events;
 mod locks;
 mod mutexes;
 mod occasional;

@@ -7,6 +7,7 @@ use itertools::iproduct;
 
 use super::around::{self, Transactions};
 use super::cas::{self, Against, Updating};
+use super::events::{self, Events};
 use super::locks::Counting;
 use super::mutexes::Program;
 use super::occasional::Occasional;
@@ -203,6 +204,19 @@ pub const SUITES: &[Suite] = &[
         ])
     }),
     suite("idlers", Ratios, 100, 1, || grid([0, 16_000].map(BesideIdlers), &[1], Program::cell)),
+    suite("events", Ratios, 40, 5, || {
+        let queues = iproduct!([1, 64], [0, 500]).map(|(capacity, job)| (capacity, nanos(job)));
+        join([
+            grid([Events::PingPong], &[2], Events::cell),
+            grid(
+                queues.map(|(capacity, job)| Events::Queue { capacity, job }),
+                &[2, 8, 64],
+                Events::cell,
+            ),
+            grid([Events::IdleNotify], &[1], Events::cell),
+            grid([1, 64], &[2, 64], events::task_queue),
+        ])
+    }),
     suite("rw-rare", Ratios, 30, 5, || {
         mixed(iproduct!([0.0, 0.000_1, 0.01], [(0, 0)]), &[2, 4, 32, 256])
     }),

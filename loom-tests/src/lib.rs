@@ -17,7 +17,8 @@ shipped! {
     cas = "../../src/cas/mod.rs";
     clock = "../../src/clock.rs";
     combine = "../../src/combine.rs";
-    condvar = "../../src/condvar.rs";
+    condvar = "../../src/condvar/mod.rs";
+    event_count = "../../src/event_count.rs";
     future = "../../src/future/mod.rs";
     jitter = "../../src/jitter.rs";
     mutex = "../../src/mutex/mod.rs";
@@ -28,6 +29,7 @@ shipped! {
     rwlock = "../../src/rwlock/mod.rs";
     setting = "../../src/setting.rs";
     shard = "../../src/shard.rs";
+    stats = "../../src/stats/mod.rs";
     ticket = "../../src/ticket/mod.rs";
     tuned = "../../src/tuned.rs";
 }

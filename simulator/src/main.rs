@@ -20,10 +20,11 @@ mod sys;
 shipped! {
     backoff = "../../src/backoff/mod.rs";
     cas = "../../src/cas/mod.rs";
-    condvar = "../../src/condvar.rs";
+    condvar = "../../src/condvar/mod.rs";
     jitter = "../../src/jitter.rs";
     mutex = "../../src/mutex/mod.rs";
     rwlock = "../../src/rwlock/mod.rs";
+    stats = "../../src/stats/mod.rs";
     ticket = "../../src/ticket/mod.rs";
     tuned = "../../src/tuned.rs";
 }

@@ -1,8 +1,8 @@
 //! Waiting at random.
 
-#[cfg(all(feature = "std", not(target_family = "wasm")))]
+#[cfg(all(feature = "std", not(any(target_family = "wasm", loom, shuttle))))]
 mod memory;
-#[cfg(not(all(feature = "std", not(target_family = "wasm"))))]
+#[cfg(not(all(feature = "std", not(any(target_family = "wasm", loom, shuttle)))))]
 mod memory {
     pub(super) fn count_loss(_step: u32) -> Option<u64> {
         None
@@ -32,8 +32,8 @@ const SNOOZE_BASE_NANOS: u64 = 32;
 /// The last snooze that spins. Beyond it, the other thread is likely preempted.
 const SNOOZE_CAP_NANOS: u64 = 2_048;
 /// Waits until a backoff is completed. Snoozes take about 5 µs to get there,
-/// which is what sleeping would have cost.
-const ATTEMPTS: u32 = 11;
+/// which is what sleeping would have cost. In a user's model, more would only add states.
+const ATTEMPTS: u32 = if cfg!(any(loom, shuttle)) { 1 } else { 11 };
 
 /// Jittered backoff for spin loops.
 ///
@@ -220,6 +220,13 @@ impl Backoff {
         // A fresh value, built here. Copying the field would need it in memory.
         let Settings { ladder, jitter, attempts, seed } = self.settings;
         let step = self.step.replace(self.step.get().saturating_add(1));
+        // A checker needs a yield to end a spin loop, but takes it as a promise that another
+        // thread runs. So the first wait makes none, and leaves every order to be explored.
+        if cfg!(any(loom, shuttle)) {
+            return if step > 0 {
+                sys::yield_now()
+            };
+        }
         self.previous_nanos.set(wait(
             &Settings { ladder, jitter, attempts, seed },
             step,
@@ -233,23 +240,24 @@ impl Settings {
     #[cold]
     #[inline(never)]
     fn spin(&self, step: u32, previous: u64) -> u64 {
-        let (ladder, rung) = match self.ladder {
-            Some(ladder) => (ladder, step),
+        let pause = |ladder, rung| {
+            let nanos = self.draw(ladder, rung, step, previous);
+            sys::pause(nanos);
+            nanos
+        };
+        match self.ladder {
+            Some(ladder) => pause(ladder, step),
             None if let Some(cap) = memory::count_loss(step) => {
-                let nanos = self.draw(Ladder { base: cap, cap }, 0, step, previous);
-                sys::pause(nanos);
+                let nanos = pause(Ladder { base: cap, cap }, 0);
                 memory::come_back();
-                return nanos;
+                nanos
             }
             // Every other step waits, so each wait is four times the last.
             None if step >= FREE_LOSSES && step.is_multiple_of(2) => {
-                (Ladder::SPIN, step - FREE_LOSSES)
+                pause(Ladder::SPIN, step - FREE_LOSSES)
             }
-            None => return previous,
-        };
-        let nanos = self.draw(ladder, rung, step, previous);
-        sys::pause(nanos);
-        nanos
+            None => previous,
+        }
     }
 
     #[cold]

@@ -12,6 +12,7 @@ use std::time::Instant;
 
 use super::Atomic;
 use super::line::{Lease, Line, MOST_ATTEMPTS, Serving};
+use crate::stats::{Caller, Kind, Wait};
 use crate::{Backoff, sys};
 
 /// Losses before the first ticket, and attempts in a tenure. A fast operation on
@@ -84,24 +85,46 @@ impl Arbiter {
 
     /// Calls `attempt` until it returns `Some`.
     #[inline(always)]
+    #[track_caller]
     pub fn run<R>(&self, mut attempt: impl FnMut() -> Option<R>) -> R {
-        // The first attempt stands apart, so that a success sets up nothing.
-        self.stand_aside();
-        if let Some(result) = attempt() {
-            return result;
+        self.run_with(
+            (),
+            #[inline(always)]
+            |()| attempt().ok_or(()),
+        )
+    }
+
+    /// [`retry_with`](super::retry_with), through this arbiter.
+    #[inline(always)]
+    #[track_caller]
+    pub fn run_with<T, R>(&self, value: T, mut attempt: impl FnMut(T) -> Result<R, T>) -> R {
+        // Standing aside changes no result, so a user's model is spared it.
+        if cfg!(any(loom, shuttle)) {
+            return super::retry_with(value, attempt);
         }
+        let caller = Caller::get();
+        // The first attempt stands apart, so that a success sets up nothing.
+        if self.has_tenure() {
+            caller.waits(Kind::Arbiter, || self.wait_out_tenure());
+        }
+        let mut value = match attempt(value) {
+            Ok(result) => return result,
+            Err(value) => value,
+        };
         core::hint::cold_path();
-        let mut loser = Loser::new(self);
+        let (mut wait, mut loser) = (Wait::begin(caller, Kind::Arbiter), Loser::new(self));
         loop {
-            loser.prepare_attempt();
-            if let Some(result) = attempt() {
-                return result;
+            wait.during(|| loser.prepare_attempt());
+            match attempt(value) {
+                Ok(result) => return result,
+                Err(returned) => value = returned,
             }
         }
     }
 
     /// [`update`](super::update), through this arbiter.
     #[inline(always)]
+    #[track_caller]
     pub fn update<A: Atomic>(
         &self,
         atomic: &A,
@@ -116,6 +139,7 @@ impl Arbiter {
 
     /// [`try_update`](super::try_update), through this arbiter.
     #[inline(always)]
+    #[track_caller]
     pub fn try_update<A: Atomic>(
         &self,
         atomic: &A,
@@ -125,20 +149,13 @@ impl Arbiter {
     ) -> Result<A::Value, A::Value> {
         self.run(
             #[inline(always)]
-            || atomic.attempt(set_order, fetch_order, &mut f),
+            || super::atomic::attempt(atomic, set_order, fetch_order, &mut f),
         )
     }
 
     #[inline]
     pub(crate) fn has_tenure(&self) -> bool {
         self.line.has_tenure()
-    }
-
-    #[inline]
-    fn stand_aside(&self) {
-        if self.has_tenure() {
-            self.wait_out_tenure();
-        }
     }
 
     #[cold]
@@ -205,7 +222,9 @@ impl<'a> Loser<'a> {
         }
         if self.tenure.is_none() {
             self.backoff.spin();
-            self.arbiter.stand_aside();
+            if self.arbiter.has_tenure() {
+                self.arbiter.wait_out_tenure();
+            }
         }
         let matters = self.tenure.is_some() || self.losses + 1 >= self.ticket_due;
         self.attempt_began = matters.then(sys::now);

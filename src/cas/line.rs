@@ -21,7 +21,7 @@ use core::time::Duration;
 
 use crate::sys::atomic::AtomicU32;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
-use crate::{Backoff, sys};
+use crate::{Backoff, stats, sys};
 
 /// Tickets count in the top 24 bits of a word, and so wrap as the word does.
 const ONE_TICKET: u32 = 1 << 8;
@@ -110,6 +110,7 @@ impl Line {
 
     /// Draws a ticket and waits until it is served, or until it has been passed over.
     pub(super) fn wait_for_head(&self) -> Option<Serving> {
+        stats::note_ticket();
         let ticket = self.tickets.fetch_add(ONE_TICKET, Relaxed);
         let is_waiting = |serving: Serving| {
             let place = |ticket: u32| ticket.wrapping_sub(serving.ticket()).cast_signed();

@@ -39,10 +39,36 @@ use crate::Backoff;
 /// ```
 #[inline]
 pub fn retry<R>(mut attempt: impl FnMut() -> Option<R>) -> R {
+    retry_with((), |()| attempt().ok_or(()))
+}
+
+/// Like [`retry`], for an attempt that uses up a value. A failed attempt gives one back as
+/// `Err`, and the next gets it.
+///
+/// ```
+/// use crossbeam_epoch::{Atomic, Owned};
+/// use std::sync::atomic::Ordering::{Relaxed, Release};
+///
+/// struct Node {
+///     below: Atomic<Node>,
+/// }
+///
+/// let (top, guard) = (Atomic::null(), &crossbeam_epoch::pin());
+/// let pushed = breakstep::cas::retry_with(Owned::new(Node { below: Atomic::null() }), |node| {
+///     let below = top.load(Relaxed, guard);
+///     node.below.store(below, Relaxed);
+///     top.compare_exchange(below, node, Release, Relaxed, guard).map_err(|lost| lost.new)
+/// });
+/// assert_eq!(top.load(Relaxed, guard), pushed);
+/// # drop(unsafe { top.into_owned() });
+/// ```
+#[inline]
+pub fn retry_with<T, R>(mut value: T, mut attempt: impl FnMut(T) -> Result<R, T>) -> R {
     let backoff = Backoff::new();
     loop {
-        if let Some(result) = attempt() {
-            return result;
+        match attempt(value) {
+            Ok(result) => return result,
+            Err(returned) => value = returned,
         }
         backoff.spin();
     }
@@ -132,5 +158,5 @@ pub fn try_update<A: Atomic>(
     fetch_order: Ordering,
     mut f: impl FnMut(A::Value) -> Option<A::Value>,
 ) -> Result<A::Value, A::Value> {
-    retry(|| atomic.attempt(set_order, fetch_order, &mut f))
+    retry(|| atomic::attempt(atomic, set_order, fetch_order, &mut f))
 }

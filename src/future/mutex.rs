@@ -59,12 +59,14 @@ impl<T> Mutex<T> {
 impl<T: ?Sized> Mutex<T> {
     /// Waits for the lock.
     #[inline]
+    #[track_caller]
     pub fn lock(&self) -> impl Future<Output = MutexGuard<'_, T>> {
         locking(self, 1, MutexGuard::new)
     }
 
     /// Like [`lock`](Self::lock), with a guard that keeps the `Arc`.
     #[inline]
+    #[track_caller]
     pub fn lock_owned(self: Arc<Self>) -> impl Future<Output = OwnedMutexGuard<T>> {
         locking(self, 1, OwnedMutexGuard::new)
     }
@@ -91,12 +93,14 @@ impl<T: ?Sized> Mutex<T> {
 
     /// Waits for the lock by [blocking the thread](super#threads).
     #[inline]
+    #[track_caller]
     pub fn blocking_lock(&self) -> MutexGuard<'_, T> {
         locking(self, 1, MutexGuard::new).block()
     }
 
     /// Like [`blocking_lock`](Self::blocking_lock), with a guard that keeps the `Arc`.
     #[inline]
+    #[track_caller]
     pub fn blocking_lock_owned(self: Arc<Self>) -> OwnedMutexGuard<T> {
         locking(self, 1, OwnedMutexGuard::new).block()
     }

@@ -31,14 +31,15 @@
 //! The owner's half is in [`waiting`](super::waiting).
 
 use core::pin::Pin;
-use std::panic::{self, AssertUnwindSafe, RefUnwindSafe};
+use std::panic::RefUnwindSafe;
 use std::time::Instant;
 
-use super::tactics::{Patience, Plan};
+use super::tactics::Plan;
 use super::word::{CLOSED, MOST_PERMITS, OVERTAKES, QUEUED, Refusal, Word};
+use crate::sys::Checkpoint;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU8, AtomicU32, AtomicU64};
-use crate::ticket::{self, Latched, Left, Place, ThreadOrTask, Ticket};
+use crate::ticket::{self, Latched, Left, Patience, Place, ThreadOrTask, Ticket};
 use crate::tuned::Policy;
 use crate::{cas, jitter, sys};
 
@@ -72,6 +73,7 @@ pub(crate) struct Permits {
     most_overtakes: u16,
     pub(super) patience: Patience,
     plan: Latched<Plan>,
+    pub(super) checkpoint: Checkpoint,
 }
 
 // SAFETY: the latch guards the plan.
@@ -92,6 +94,7 @@ impl Permits {
             most_overtakes: if let Some(most) = P::OVERTAKES { most } else { u16::MAX },
             patience: Patience::new(),
             plan: Latched::new(Plan::FIRST),
+            checkpoint: Checkpoint::new(),
         }
     }
 
@@ -101,6 +104,7 @@ impl Permits {
     }
 
     pub(crate) fn available(&self) -> usize {
+        self.checkpoint.pass();
         self.load().permits().try_into().unwrap_or(usize::MAX)
     }
 
@@ -109,6 +113,7 @@ impl Permits {
     }
 
     pub(super) fn is_closed(&self) -> bool {
+        self.checkpoint.pass();
         // Acquire pairs with the Release in `close`.
         Word(self.word.load(Acquire)).has(CLOSED)
     }
@@ -120,6 +125,7 @@ impl Permits {
     /// One attempt by a newcomer. `Ok(false)` means that it lost a race for the word.
     #[inline]
     pub(super) fn attempt(&self, wanted: u32) -> Result<bool, Refusal> {
+        self.checkpoint.pass();
         let word = self.load();
         let new = word.after_taking(wanted)?;
         Ok(self.word.compare_exchange(word.0, new, Acquire, Relaxed).is_ok())
@@ -127,12 +133,14 @@ impl Permits {
 
     #[inline]
     pub(crate) fn release(&self, permits: u64) {
+        self.checkpoint.pass();
         let old = Word(self.word.fetch_add(Word::of_permits(permits), AcqRel));
         self.serve_if_enough(old, permits);
     }
 
     /// Releases new permits, unless that would make too many. Returns whether it did.
     pub(super) fn add(&self, permits: usize) -> bool {
+        self.checkpoint.pass();
         let room = |word| (Self::MOST as u64).saturating_sub(Word(word).permits());
         let permits = permits as u64;
         let add = |word| (permits <= room(word)).then(|| word + Word::of_permits(permits));
@@ -142,12 +150,14 @@ impl Permits {
 
     /// Destroys up to `permits` of the free permits, and returns how many.
     pub(super) fn forget(&self, permits: usize) -> usize {
+        self.checkpoint.pass();
         let lost = |word| Word(word).permits().min(permits as u64);
         let take = |word| word - Word::of_permits(lost(word));
         lost(cas::update(&self.word, Relaxed, Relaxed, take)) as usize
     }
 
     pub(super) fn close(&self) {
+        self.checkpoint.pass();
         self.word.fetch_or(CLOSED, Release);
         self.serve_anew();
     }
@@ -168,13 +178,10 @@ impl Permits {
 
     /// Opens the line, and restores invariant 2 if a leak or a fork has broken it.
     pub(super) fn line(&self) -> Line {
-        let mut line = Line::of(self);
-        match (self.has_line(), line.head().is_some()) {
-            // These tickets are of leaked futures, which waited for an earlier lock at our address.
-            (false, true) => while line.pop().is_some() {},
-            // A fork has emptied the line, or the lock has moved away from leaked tickets.
-            (true, false) => _ = self.word.fetch_and(!(QUEUED | OVERTAKES), Relaxed),
-            _ => {}
+        self.checkpoint.pass();
+        let line = Line::of(self).without_leaked(|| self.has_line());
+        if line.head().is_none() && self.has_line() {
+            self.word.fetch_and(!(QUEUED | OVERTAKES), Relaxed);
         }
         line
     }
@@ -235,22 +242,9 @@ impl Permits {
     }
 
     /// Gives the tickets all that they are due, and closes the line. `running` is the caller's
-    /// own ticket, which needs no waking. If a waker panics, so does this, once it is done.
-    pub(super) fn serve(&self, mut line: Line, running: Option<&Ticket<Request>>) {
-        let mut first_panic = None;
-        loop {
-            let is_done = self.serve_until_second_wake(&mut line, running);
-            // Closing the line calls the waker.
-            first_panic =
-                first_panic.or(panic::catch_unwind(AssertUnwindSafe(|| drop(line))).err());
-            if is_done {
-                break;
-            }
-            line = self.line();
-        }
-        if let Some(panic) = first_panic {
-            panic::resume_unwind(panic);
-        }
+    /// own ticket, which needs no waking.
+    pub(super) fn serve(&self, line: Line, running: Option<&Ticket<Request>>) {
+        line.wake_in_steps(|| self.line(), |line| self.serve_until_second_wake(line, running));
     }
 
     /// Returns whether nobody else is due anything.

@@ -84,12 +84,14 @@ impl<T> RwLock<T> {
 impl<T: ?Sized> RwLock<T> {
     /// Waits for shared access.
     #[inline]
+    #[track_caller]
     pub fn read(&self) -> impl Future<Output = RwLockReadGuard<'_, T>> {
         locking(self, 1, RwLockReadGuard::new)
     }
 
     /// Like [`read`](Self::read), with a guard that keeps the `Arc`.
     #[inline]
+    #[track_caller]
     pub fn read_owned(self: Arc<Self>) -> impl Future<Output = OwnedRwLockReadGuard<T>> {
         locking(self, 1, OwnedRwLockReadGuard::new)
     }
@@ -116,24 +118,28 @@ impl<T: ?Sized> RwLock<T> {
 
     /// Waits for shared access by [blocking the thread](super#threads).
     #[inline]
+    #[track_caller]
     pub fn blocking_read(&self) -> RwLockReadGuard<'_, T> {
         locking(self, 1, RwLockReadGuard::new).block()
     }
 
     /// Like [`blocking_read`](Self::blocking_read), with a guard that keeps the `Arc`.
     #[inline]
+    #[track_caller]
     pub fn blocking_read_owned(self: Arc<Self>) -> OwnedRwLockReadGuard<T> {
         locking(self, 1, OwnedRwLockReadGuard::new).block()
     }
 
     /// Waits for exclusive access.
     #[inline]
+    #[track_caller]
     pub fn write(&self) -> impl Future<Output = RwLockWriteGuard<'_, T>> {
         locking(self, self.most_readers, RwLockWriteGuard::new)
     }
 
     /// Like [`write`](Self::write), with a guard that keeps the `Arc`.
     #[inline]
+    #[track_caller]
     pub fn write_owned(self: Arc<Self>) -> impl Future<Output = OwnedRwLockWriteGuard<T>> {
         let all = self.most_readers;
         locking(self, all, OwnedRwLockWriteGuard::new)
@@ -162,12 +168,14 @@ impl<T: ?Sized> RwLock<T> {
 
     /// Waits for exclusive access by [blocking the thread](super#threads).
     #[inline]
+    #[track_caller]
     pub fn blocking_write(&self) -> RwLockWriteGuard<'_, T> {
         locking(self, self.most_readers, RwLockWriteGuard::new).block()
     }
 
     /// Like [`blocking_write`](Self::blocking_write), with a guard that keeps the `Arc`.
     #[inline]
+    #[track_caller]
     pub fn blocking_write_owned(self: Arc<Self>) -> OwnedRwLockWriteGuard<T> {
         let all = self.most_readers;
         locking(self, all, OwnedRwLockWriteGuard::new).block()

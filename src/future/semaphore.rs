@@ -117,6 +117,7 @@ macro_rules! requests {
             ///
             /// The semaphore is closed.
             #[inline]
+            #[track_caller]
             pub fn $acquire$(<$life>)?(
                 self: $lock,
             ) -> impl Future<Output = Result<$permit$(<$life>)?, AcquireError>> {
@@ -129,6 +130,7 @@ macro_rules! requests {
             ///
             /// The semaphore is closed.
             #[inline]
+            #[track_caller]
             pub fn $acquire_many$(<$life>)?(
                 self: $lock,
                 permits: u32,
@@ -168,6 +170,7 @@ macro_rules! requests {
             ///
             /// The semaphore is closed.
             #[inline]
+            #[track_caller]
             pub fn $blocking$(<$life>)?(self: $lock) -> Result<$permit$(<$life>)?, AcquireError> {
                 self.$blocking_many(1)
             }
@@ -178,6 +181,7 @@ macro_rules! requests {
             ///
             /// The semaphore is closed.
             #[inline]
+            #[track_caller]
             pub fn $blocking_many$(<$life>)?(
                 self: $lock,
                 permits: u32,

@@ -8,11 +8,11 @@ use std::time::Instant;
 use super::error::AcquireError;
 use super::held::{HasPermits, Held};
 use super::protocol::{GRANTED, OFFERED, Permits, REFUSED, Request};
-use super::tactics;
 use super::word::Refusal;
 use crate::Backoff;
+use crate::stats::{Caller, Kind, Wait};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed};
-use crate::ticket::{Place, Spin};
+use crate::ticket::{self, Place, Spin};
 
 type Outcome = Result<(), AcquireError>;
 
@@ -27,18 +27,8 @@ impl Permits {
         Ok(())
     }
 
-    /// Competes without a ticket. Returns `None` if it is time to draw one.
-    #[inline]
-    fn race(&self, wanted: u32) -> Option<Outcome> {
-        match self.attempt(wanted) {
-            Ok(true) => Some(Ok(())),
-            first => self.race_on(wanted, first),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn race_on(&self, wanted: u32, first: Result<bool, Refusal>) -> Option<Outcome> {
+    /// Follows a `first` attempt that failed. Returns `None` if it is time to draw a ticket.
+    fn race(&self, wanted: u32, first: Result<bool, Refusal>) -> Option<Outcome> {
         let ends_race = |attempt| match attempt {
             Ok(true) => Some(Some(Ok(()))),
             Err(Refusal::Closed) => Some(Some(Err(AcquireError(())))),
@@ -47,25 +37,46 @@ impl Permits {
         };
         let look = || ends_race(self.attempt(wanted));
         match first {
-            Ok(false) => tactics::retry(look),
+            Ok(false) => ticket::retry(look),
             // A line is a sign that the holders are not running.
             Err(Refusal::TooFew) if !self.has_line() => self.patience.retry(look),
             _ => ends_race(first),
         }?
     }
 
+    /// Goes on with `waiting`, which is made now if the `first` attempt has just failed.
     #[cold]
     #[inline(never)]
-    fn wait_in_line(
+    fn wait(
         &self,
-        mut place: Pin<&mut Option<Place<Request>>>,
+        mut waiting: Pin<&mut Option<Waiting>>,
+        first: Option<(Result<bool, Refusal>, Caller)>,
         wanted: u32,
         waker: Option<&Waker>,
     ) -> Option<Outcome> {
-        if place.is_none() {
-            place.set(Some(Place::new(Request::new(wanted))));
+        if let Some((first, caller)) = first {
+            let wait = (first != Err(Refusal::Closed)).then(|| Wait::begin(caller, Kind::Async));
+            if let Some(outcome) = self.race(wanted, first) {
+                return Some(outcome);
+            }
+            waiting.set(Some(Waiting { place: Place::new(Request::new(wanted)), wait }));
         }
-        let place = place.into_ref().as_pin_ref()?;
+        // SAFETY: the place is never moved.
+        let Waiting { place, wait } = unsafe { waiting.get_unchecked_mut() }.as_mut()?;
+        // SAFETY: as above.
+        let place = unsafe { Pin::new_unchecked(&*place) };
+        let outcome = wait.as_mut()?.during(|| self.wait_in_line(place, wanted, waker))?;
+        self.checkpoint.pass();
+        *wait = None;
+        Some(outcome)
+    }
+
+    fn wait_in_line(
+        &self,
+        place: Pin<&Place<Request>>,
+        wanted: u32,
+        waker: Option<&Waker>,
+    ) -> Option<Outcome> {
         let mut outcome = outcome_of(place);
         if outcome.is_none() && is_offered(&place) && self.available() >= wanted as usize {
             // It is likely to be served now, and then needs no waker.
@@ -128,8 +139,15 @@ pub(crate) struct Acquiring<L: Deref<Target: HasPermits>, F> {
     /// Until it is done: the lock, and what makes the result from the outcome.
     pending: Option<(L, F)>,
     wanted: u32,
+    caller: Caller,
     /// Made once it has raced in vain. It is pinned, and the other fields are not.
-    place: Option<Place<Request>>,
+    waiting: Option<Waiting>,
+}
+
+struct Waiting {
+    place: Place<Request>,
+    /// Until the wait has ended.
+    wait: Option<Wait>,
 }
 
 // SAFETY: nothing can be done with a shared reference to it.
@@ -139,8 +157,9 @@ impl<L: Deref<Target: HasPermits>, F: FnOnce(Result<Held<L>, AcquireError>) -> R
     Acquiring<L, F>
 {
     #[inline]
+    #[track_caller]
     pub(super) fn new(lock: L, wanted: u32, finish: F) -> Self {
-        Self { pending: Some((lock, finish)), wanted, place: None }
+        Self { pending: Some((lock, finish)), wanted, caller: Caller::get(), waiting: None }
     }
 
     /// Does what it can without waiting. If it returns `None`, the task of `waker`, or else the
@@ -148,13 +167,12 @@ impl<L: Deref<Target: HasPermits>, F: FnOnce(Result<Held<L>, AcquireError>) -> R
     #[inline(always)]
     fn advance(self: Pin<&mut Self>, waker: Option<&Waker>) -> Option<R> {
         // SAFETY: the place is never moved.
-        let Self { pending, wanted, place } = unsafe { self.get_unchecked_mut() };
+        let Self { pending, wanted, caller, waiting } = unsafe { self.get_unchecked_mut() };
         let permits = pending.as_ref().expect("polled after it was done").0.permits();
-        let raced = if place.is_none() { permits.race(*wanted) } else { None };
-        let outcome = match raced {
-            Some(outcome) => outcome,
+        let outcome = match waiting.is_none().then(|| (permits.attempt(*wanted), *caller)) {
+            Some((Ok(true), _)) => Ok(()),
             // SAFETY: as above.
-            None => permits.wait_in_line(unsafe { Pin::new_unchecked(place) }, *wanted, waker)?,
+            first => permits.wait(unsafe { Pin::new_unchecked(waiting) }, first, *wanted, waker)?,
         };
         let (lock, finish) = pending.take()?;
         Some(finish(outcome.map(|()| Held { lock, count: *wanted as usize })))
@@ -166,7 +184,9 @@ impl<L: Deref<Target: HasPermits>, F: FnOnce(Result<Held<L>, AcquireError>) -> R
         let mut this = pin!(self);
         loop {
             let result = this.as_mut().advance(None);
-            if result.is_some() || !this.place.as_ref()?.signal.thread.wait(Spin::NONE, deadline) {
+            if result.is_some()
+                || !this.waiting.as_ref()?.place.signal.thread.wait(Spin::NONE, deadline)
+            {
                 return result;
             }
         }
@@ -192,7 +212,7 @@ impl<L: Deref<Target: HasPermits>, F: FnOnce(Result<Held<L>, AcquireError>) -> R
 impl<L: Deref<Target: HasPermits>, F> Drop for Acquiring<L, F> {
     #[inline]
     fn drop(&mut self) {
-        if let (Some((lock, _)), Some(place)) = (&self.pending, &self.place) {
+        if let (Some((lock, _)), Some(Waiting { place, .. })) = (&self.pending, &self.waiting) {
             lock.permits().give_up(place);
         }
     }
@@ -200,6 +220,7 @@ impl<L: Deref<Target: HasPermits>, F> Drop for Acquiring<L, F> {
 
 /// Requests permits of a lock that cannot be closed.
 #[inline]
+#[track_caller]
 pub(crate) fn locking<L: Deref<Target: HasPermits>, Guard>(
     lock: L,
     wanted: u32,

@@ -147,6 +147,12 @@ impl<P: Policy> Lock<P> {
         }
     }
 
+    /// The try with which a call that may wait begins.
+    #[inline]
+    pub(crate) fn lock_at_once(&self) -> bool {
+        self.try_lock()
+    }
+
     #[inline]
     pub(crate) fn lock(&self) {
         if !self.try_lock() {

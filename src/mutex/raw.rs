@@ -5,8 +5,10 @@ use core::num::NonZeroUsize;
 use core::time::Duration;
 use std::time::Instant;
 
+use super::Lock;
 use super::policy::Policy;
-use super::protocol::Lock;
+use crate::stats::{Caller, Kind};
+use crate::sys;
 use crate::ticket::deadline_after;
 
 /// Whether a guard may be sent to another thread. The protocol does not mind,
@@ -22,6 +24,19 @@ pub(crate) type Guard = lock_api::GuardNoSend;
 /// it, as when the lock guards the reference count of the object that it is in.
 pub struct RawMutex<P>(pub(crate) Lock<P>);
 
+impl<P: Policy> Lock<P> {
+    /// Locks on behalf of the user's code. The deadline is worked out only if there is a wait.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn lock_until(
+        &self,
+        kind: Kind,
+        deadline: impl FnOnce() -> Option<Instant>,
+    ) -> bool {
+        self.lock_at_once() || Caller::get().waits(kind, || self.lock_contended(deadline()))
+    }
+}
+
 // SAFETY: only the thread that moves the state to `HELD` gets a guard, with
 // Acquire; only it moves the state on, with Release. Waiters borrow the lock,
 // so when it can be moved or dropped, its line is empty.
@@ -31,8 +46,9 @@ unsafe impl<P: Policy> lock_api::RawMutex for RawMutex<P> {
     type Guard = Guard;
 
     #[inline]
+    #[track_caller]
     fn lock(&self) -> Guard {
-        self.0.lock();
+        self.0.lock_until(Kind::Mutex, || None);
         Guard::new()
     }
 
@@ -62,11 +78,12 @@ unsafe impl<P: Policy> lock_api::RawMutexFair for RawMutex<P> {
     }
 
     #[inline]
+    #[track_caller]
     unsafe fn bump(&self, _: &mut Guard) {
         if self.0.is_awaited() {
             // SAFETY: the caller holds the lock.
             unsafe { self.0.unlock_fair() };
-            self.0.lock();
+            self.0.lock_until(Kind::Mutex, || None);
         }
     }
 }
@@ -77,13 +94,15 @@ unsafe impl<P: Policy> lock_api::RawMutexTimed for RawMutex<P> {
     type Instant = Instant;
 
     #[inline]
+    #[track_caller]
     fn try_lock_for(&self, timeout: Duration) -> Option<Guard> {
-        (self.0.try_lock() || self.0.lock_contended(deadline_after(timeout))).then(Guard::new)
+        self.0.lock_until(Kind::Mutex, || deadline_after(timeout)).then(Guard::new)
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock_until(&self, deadline: Instant) -> Option<Guard> {
-        (self.0.try_lock() || self.0.lock_contended(Some(deadline))).then(Guard::new)
+        self.0.lock_until(Kind::Mutex, || Some(deadline)).then(Guard::new)
     }
 }
 
@@ -100,14 +119,12 @@ impl<P: Policy> fmt::Debug for RawMutex<P> {
 #[derive(Debug)]
 pub struct RawThreadId;
 
-// SAFETY: a thread-local byte has an address of its own, which stays the same
-// for the life of its thread.
+// SAFETY: no two living threads have the same id, and a thread keeps its own.
 unsafe impl lock_api::GetThreadId for RawThreadId {
     const INIT: Self = Self;
 
     #[inline]
     fn nonzero_thread_id(&self) -> NonZeroUsize {
-        std::thread_local!(static BYTE: u8 = const { 0 });
-        BYTE.with(|byte| core::ptr::NonNull::from_ref(byte).addr())
+        sys::thread_id()
     }
 }

@@ -21,9 +21,9 @@
 use core::pin::Pin;
 use core::ptr;
 
-use crate::sys;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use crate::sys::{self, Checkpoint};
 use crate::ticket::{self, Line, Place, Signal, Spin, Ticket};
 
 const WATCHED: usize = 1;
@@ -71,6 +71,7 @@ pub(super) struct Stance {
 
 pub(super) struct Lock {
     word: AtomicPtr<Me>,
+    checkpoint: Checkpoint,
 }
 
 fn word_of(owner: &Me, flags: usize) -> *mut Me {
@@ -83,11 +84,17 @@ fn owner_in(word: *mut Me) -> *mut Me {
 
 impl Lock {
     pub(super) const fn new() -> Self {
-        Self { word: AtomicPtr::new(ptr::null_mut()) }
+        Self { word: AtomicPtr::new(ptr::null_mut()), checkpoint: Checkpoint::new() }
+    }
+
+    fn line(&self) -> Line<Contender> {
+        self.checkpoint.pass();
+        Line::of(self)
     }
 
     #[inline]
     pub(super) fn try_acquire(&self, me: &Me) -> bool {
+        self.checkpoint.pass();
         // Acquire pairs with the Release of `release`. Release publishes our ticket.
         self.word.compare_exchange(ptr::null_mut(), word_of(me, 0), AcqRel, Relaxed).is_ok()
     }
@@ -113,7 +120,7 @@ impl Lock {
     ) -> bool {
         let me = &**place;
         let birth = me.data.birth();
-        let mut line = Line::<Contender>::of(self);
+        let mut line = self.line();
         let displaced = line.head().filter(|head| birth < head.data.birth());
         if let Some(head) = displaced.filter(|_| !stance.wounds) {
             line.wake(head); // Invariant 5.
@@ -142,7 +149,7 @@ impl Lock {
             drop(line);
             // The signal orders a wound before our next look.
             me.signal.wait(Spin::NONE, None);
-            line = Line::<Contender>::of(self);
+            line = self.line();
             looks += u32::from(is_head);
         };
 
@@ -178,6 +185,7 @@ impl Lock {
     /// `me` owns the lock.
     #[inline]
     pub(super) unsafe fn release(&self, me: &Me) {
+        self.checkpoint.pass();
         if self.word.compare_exchange(word_of(me, 0), ptr::null_mut(), Release, Relaxed).is_err() {
             self.release_watched();
         }
@@ -185,7 +193,7 @@ impl Lock {
 
     #[cold]
     fn release_watched(&self) {
-        let line = Line::<Contender>::of(self);
+        let line = self.line();
         let is_owed = self.word.load(Relaxed).addr() & OWED != 0;
         let heir = line.head().filter(|_| is_owed);
         self.word.swap(heir.map_or(ptr::null_mut(), |heir| word_of(heir, WATCHED)), Release);

@@ -13,13 +13,14 @@ use core::ptr::NonNull;
 
 use super::protocol::{Contender, Stance};
 use super::{Entry, Mutex, Rule};
+use crate::stats::{Caller, Kind};
 use crate::sys::atomic::Ordering::Relaxed;
 use crate::ticket::{Place, Spin};
 use crate::{Backoff, sys};
 
 /// Restarts that a transaction makes of its own accord. It is also how often a
 /// waiter lets itself be woken in vain.
-const PATIENCE: u32 = 8;
+const PATIENCE: u32 = if cfg!(any(loom, shuttle)) { 0 } else { 8 };
 /// How long a transaction that holds nothing spins for a lock before it queues.
 const SPIN_NANOS: u64 = 1_000;
 
@@ -36,6 +37,7 @@ sys::thread_local! {
 ///
 /// If `body` locks one mutex twice, or if this thread is already in a transaction.
 #[inline]
+#[track_caller]
 pub fn run<'env, R: Rule, T>(
     body: impl for<'t> FnMut(Transaction<'t, 'env, R>) -> Result<T, Abort<'t>>,
 ) -> Result<T, Error> {
@@ -43,6 +45,7 @@ pub fn run<'env, R: Rule, T>(
 }
 
 #[inline]
+#[track_caller]
 pub(crate) fn run_with_patience<'env, R: Rule, T>(
     patience: u32,
     mut body: impl for<'t> FnMut(Transaction<'t, 'env, R>) -> Result<T, Abort<'t>>,
@@ -66,7 +69,7 @@ pub(crate) fn run_with_patience<'env, R: Rule, T>(
         match body(Transaction { state, brand: PhantomData }) {
             Ok(result) => return Ok(result),
             Err(Abort { lost: None, .. }) => return Err(Error::LockedTwice),
-            Err(Abort { lost: Some(entry), .. }) => state.restart(entry),
+            Err(Abort { lost: Some(entry), .. }) => state.restart(entry, Caller::get()),
         }
     }
 }
@@ -93,9 +96,9 @@ impl Drop for End<'_> {
 
 impl State {
     #[inline]
-    fn acquire<'t>(&self, entry: &'t Entry) -> Result<(), Abort<'t>> {
+    fn acquire<'t>(&self, entry: &'t Entry, caller: Caller) -> Result<(), Abort<'t>> {
         if !entry.lock.try_acquire(&self.me) {
-            self.acquire_contended(entry)?;
+            caller.waits(Kind::Mutex, || self.acquire_contended(entry))?;
         }
         entry.locked_before.set(self.last_locked.replace(Some(entry.into())));
         Ok(())
@@ -132,7 +135,7 @@ impl State {
     /// Releases everything, and waits until the lock that we lost is to be had, or
     /// the next try would only lose it again.
     #[cold]
-    fn restart(&self, lost: &Entry) {
+    fn restart(&self, lost: &Entry, caller: Caller) {
         self.release_all();
         // Later losses suggest an owner that is waiting for this CPU.
         if self.restarts.replace(self.restarts.get().saturating_add(1)) < self.patience / 2 {
@@ -141,7 +144,7 @@ impl State {
             sys::yield_now();
         }
         // Holding nothing, we are never told to restart.
-        let _ = self.acquire(lost);
+        let _ = self.acquire(lost, caller);
         self.release_all();
         // Only owners are wounded, and each release came after any wound for it.
         self.me.data.is_wounded.store(false, Relaxed);
@@ -210,8 +213,9 @@ impl<'t, 'env, R: Rule> Transaction<'t, 'env, R> {
     ///
     /// If the transaction has to restart, or already holds `mutex`.
     #[inline]
+    #[track_caller]
     pub fn lock<T>(&self, mutex: &'env Mutex<T, R>) -> Result<Locked<'t, T>, Abort<'t>> {
-        self.state.acquire(&mutex.entry)?;
+        self.state.acquire(&mutex.entry, Caller::get())?;
         // SAFETY: we own the lock for all of `'t`, and can get it only once.
         let data = mutex.data.with_mut(|data| unsafe { &mut *data });
         Ok(Locked { data, brand: PhantomData })

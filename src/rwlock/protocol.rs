@@ -31,8 +31,9 @@
 
 use std::time::Instant;
 
-use super::{slots, writer};
+use super::{Read, slots, writer};
 use crate::mutex::{self, Batch, Policy, Wants};
+use crate::stats::{Caller, Kind};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU32, fence};
 use crate::ticket::has_passed;
@@ -62,14 +63,6 @@ fn groups(word: u32) -> u8 {
 /// The groups whose threads may take a slot.
 fn open_groups(word: u32) -> u8 {
     if word & MODE == OPEN { groups(word) } else { 0 }
-}
-
-/// How a thread asks to read.
-#[derive(Clone, Copy)]
-pub(crate) struct Read {
-    pub(crate) is_recursive: bool,
-    /// Whether it backs off when it collides with another thread on the count.
-    pub(crate) may_pause: bool,
 }
 
 // Aligned so that the two never straddle two cache lines.
@@ -317,14 +310,19 @@ impl<P: Policy> Lock<P> {
     /// Waits for the readers to leave, and begins a write. Returns `false` only once
     /// `deadline` is past, and then the caller must admit readers or release the gate.
     #[inline]
-    pub(crate) fn upgrade(&self, deadline: impl FnOnce() -> Option<Instant>) -> bool {
-        self.try_begin_write_if_idle() || self.drain(deadline())
+    pub(crate) fn upgrade(
+        &self,
+        caller: Caller,
+        deadline: impl FnOnce() -> Option<Instant>,
+    ) -> bool {
+        self.try_begin_write_if_idle() || self.drain(caller, deadline())
     }
 
     #[inline(never)]
-    fn drain(&self, deadline: Option<Instant>) -> bool {
+    fn drain(&self, caller: Caller, deadline: Option<Instant>) -> bool {
         let attempt = || self.try_begin_write_if_drained();
-        self.upgrade_in(DRAINING, || writer::wait(self.address(), deadline, attempt))
+        let wait = || caller.waits(Kind::Write, || writer::wait(self.address(), deadline, attempt));
+        self.upgrade_in(DRAINING, || attempt() || wait())
     }
 
     fn upgrade_in(&self, mode: u32, begin_write: impl FnOnce() -> bool) -> bool {

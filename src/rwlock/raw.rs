@@ -8,6 +8,7 @@ use lock_api::{RawRwLockDowngrade, RawRwLockFair, RawRwLockUpgrade, RawRwLockUpg
 
 use super::{Lock, Read};
 use crate::mutex::{Adaptive, Guard, Policy};
+use crate::stats::{Caller, Kind};
 use crate::ticket::deadline_after;
 
 /// The eight-byte lock of an [`RwLock`](crate::RwLock), without the data.
@@ -31,23 +32,25 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
     const READ: Read = Read { is_recursive: RECURSIVE, may_pause: true };
 
     #[inline]
+    #[track_caller]
     fn read_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
-        (self.0.try_read(Self::READ) || self.0.read_contended(Self::READ, deadline()))
-            .then(Guard::new)
+        let wait = || self.0.read_contended(Self::READ, deadline());
+        (self.0.try_read(Self::READ) || Caller::get().waits(Kind::Read, wait)).then(Guard::new)
     }
 
     #[inline]
+    #[track_caller]
     fn write_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
-        if self.0.gate.try_lock() {
-            return self.write_or_release(self.0.upgrade(deadline));
+        if self.0.gate.lock_at_once() {
+            return self.write_or_release(self.0.upgrade(Caller::get(), deadline));
         }
-        self.write_contended(deadline())
+        Caller::get().waits(Kind::Write, || self.write_contended(deadline()))
     }
 
     #[cold]
     fn write_contended(&self, deadline: Option<Instant>) -> Option<Guard> {
         self.0.gate.lock_contended(deadline).then_some(())?;
-        self.write_or_release(self.0.upgrade(|| deadline))
+        self.write_or_release(self.0.upgrade(Caller::UNRECORDED, || deadline))
     }
 
     /// The caller holds the gate.
@@ -61,8 +64,9 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
     }
 
     #[inline]
+    #[track_caller]
     fn upgradable_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
-        (self.0.gate.try_lock() || self.0.gate.lock_contended(deadline())).then(|| self.read_on())
+        self.0.gate.lock_until(Kind::Write, deadline).then(|| self.read_on())
     }
 
     /// The caller holds the gate, and keeps it as an upgradable reader.
@@ -73,8 +77,9 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
     }
 
     #[inline]
+    #[track_caller]
     fn upgrade_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Result<Guard, Guard> {
-        if self.0.upgrade(deadline) { Ok(Guard::new()) } else { Err(self.read_on()) }
+        if self.0.upgrade(Caller::get(), deadline) { Ok(Guard::new()) } else { Err(self.read_on()) }
     }
 }
 
@@ -87,6 +92,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
     type ExclusiveGuard = Guard;
 
     #[inline]
+    #[track_caller]
     fn lock_shared(&self) -> Guard {
         self.read_until(|| None);
         Guard::new()
@@ -104,6 +110,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
     }
 
     #[inline]
+    #[track_caller]
     fn lock_exclusive(&self) -> Guard {
         self.write_until(|| None);
         Guard::new()
@@ -152,15 +159,17 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
     }
 
     #[inline]
+    #[track_caller]
     unsafe fn bump_shared(&self, _: &mut Guard) {
         if self.0.is_draining() {
             // SAFETY: the caller has a token.
             unsafe { self.0.unlock_read() };
-            self.0.read_contended(Self::READ, None);
+            Caller::get().waits(Kind::Read, || self.0.read_contended(Self::READ, None));
         }
     }
 
     #[inline]
+    #[track_caller]
     unsafe fn bump_exclusive(&self, _: &mut Guard) {
         if self.0.gate.has_tickets() {
             // SAFETY: the caller is writing.
@@ -189,21 +198,25 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockTimed for RawRw
     type Instant = Instant;
 
     #[inline]
+    #[track_caller]
     fn try_lock_shared_for(&self, timeout: Duration) -> Option<Guard> {
         self.read_until(|| deadline_after(timeout))
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock_shared_until(&self, deadline: Instant) -> Option<Guard> {
         self.read_until(|| Some(deadline))
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock_exclusive_for(&self, timeout: Duration) -> Option<Guard> {
         self.write_until(|| deadline_after(timeout))
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock_exclusive_until(&self, deadline: Instant) -> Option<Guard> {
         self.write_until(|| Some(deadline))
     }
@@ -214,8 +227,9 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgrade for RawRwLock<REC
     type UpgradableGuard = Guard;
 
     #[inline]
+    #[track_caller]
     fn lock_upgradable(&self) -> Guard {
-        self.0.gate.lock();
+        self.0.gate.lock_until(Kind::Write, || None);
         self.read_on()
     }
 
@@ -231,8 +245,9 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgrade for RawRwLock<REC
     }
 
     #[inline]
+    #[track_caller]
     unsafe fn upgrade(&self, guard: Guard) -> Guard {
-        self.0.upgrade(|| None);
+        self.0.upgrade(Caller::get(), || None);
         guard
     }
 
@@ -251,6 +266,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgradeFair for RawRwLock
     }
 
     #[inline]
+    #[track_caller]
     unsafe fn bump_upgradable(&self, _: &mut Guard) {
         if self.0.gate.has_tickets() {
             // SAFETY: the caller holds the gate.
@@ -285,21 +301,25 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeTimed
     for RawRwLock<RECURSIVE, P>
 {
     #[inline]
+    #[track_caller]
     fn try_lock_upgradable_for(&self, timeout: Duration) -> Option<Guard> {
         self.upgradable_until(|| deadline_after(timeout))
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock_upgradable_until(&self, deadline: Instant) -> Option<Guard> {
         self.upgradable_until(|| Some(deadline))
     }
 
     #[inline]
+    #[track_caller]
     unsafe fn try_upgrade_for(&self, _: Guard, timeout: Duration) -> Result<Guard, Guard> {
         self.upgrade_until(|| deadline_after(timeout))
     }
 
     #[inline]
+    #[track_caller]
     unsafe fn try_upgrade_until(&self, _: Guard, deadline: Instant) -> Result<Guard, Guard> {
         self.upgrade_until(|| Some(deadline))
     }

@@ -30,16 +30,16 @@ fn sleepers(address: usize) -> &'static AtomicU32 {
     &table()[sys::spread(address, ENTRIES)]
 }
 
-/// Calls `attempt` until it succeeds, or returns `false` once `deadline` is past.
+/// Follows a failed `attempt`, and repeats it until it succeeds or `deadline` is past.
 pub(super) fn wait(address: usize, deadline: Option<Instant>, attempt: impl Fn() -> bool) -> bool {
     let spin_for = |nanos| {
         let mut spin = Spin::up_to(nanos);
-        while !attempt() {
-            if has_passed(deadline) || !spin.poll() {
-                return false;
+        while !has_passed(deadline) && spin.poll() {
+            if attempt() {
+                return true;
             }
         }
-        true
+        false
     };
     let mut has_succeeded = spin_for(SPIN_NANOS);
     if has_succeeded || has_passed(deadline) {
@@ -50,7 +50,7 @@ pub(super) fn wait(address: usize, deadline: Option<Instant>, attempt: impl Fn()
     place.as_ref().join(&mut Line::open(address));
     sleepers(address).fetch_add(1, Relaxed);
     fence(SeqCst);
-    has_succeeded = spin_for(STORE_DELAY_NANOS);
+    has_succeeded = attempt() || spin_for(STORE_DELAY_NANOS);
     while !has_succeeded && !has_passed(deadline) {
         alarm.sleep(&place.signal, false, deadline);
         has_succeeded = attempt();

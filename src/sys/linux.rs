@@ -95,7 +95,8 @@ type Mask = [usize; MOST_CPUS / usize::BITS as usize];
 fn affinity(thread: libc::pid_t) -> Option<Mask> {
     let mut mask: Mask = [0; _];
     // SAFETY: it writes no more than the size that it is given.
-    let result = unsafe { libc::sched_getaffinity(thread, size_of::<Mask>(), (&raw mut mask).cast()) };
+    let result =
+        unsafe { libc::sched_getaffinity(thread, size_of::<Mask>(), (&raw mut mask).cast()) };
     (result == 0).then_some(mask)
 }
 

@@ -6,19 +6,33 @@
 
 #[cfg(feature = "std")]
 mod cell;
+#[cfg(any(loom, shuttle))]
+pub(crate) mod checker;
 #[cfg(feature = "std")]
 mod fork;
+#[cfg(all(feature = "std", target_os = "linux", not(breakstep_portable)))]
+mod linux;
 mod pause;
+#[cfg(all(feature = "std", any(not(target_os = "linux"), breakstep_portable)))]
+mod portable;
 mod random;
 #[cfg(feature = "std")]
 mod table;
+#[cfg(feature = "std")]
+mod threads;
 
 #[cfg(target_has_atomic = "8")]
 pub(crate) mod atomic {
     pub(crate) use core::sync::atomic::*;
 
     #[cfg(all(
-        any(feature = "future", feature = "ordered", feature = "pace", feature = "shard"),
+        any(
+            feature = "future",
+            feature = "ordered",
+            feature = "pace",
+            feature = "shard",
+            feature = "stats"
+        ),
         not(target_has_atomic = "64")
     ))]
     pub(crate) use portable_atomic::AtomicU64;
@@ -36,6 +50,11 @@ pub(crate) use random::random;
 pub(crate) use table::{address_table, global, spread};
 
 cfg_select! {
+    any(loom, shuttle) => {
+        pub(crate) use checker::{
+            Checkpoint, cpus, futex, has_other_cpus, thread_id, thread_local, yield_now,
+        };
+    }
     not(feature = "std") => {
         /// Without an OS to ask, assume that another CPU may be running.
         pub(crate) fn has_other_cpus() -> bool {
@@ -48,13 +67,11 @@ cfg_select! {
         }
     }
     all(target_os = "linux", not(breakstep_portable)) => {
-        mod linux;
         #[cfg(feature = "shard")]
         pub(crate) use linux::cpus;
         pub(crate) use linux::{futex, has_other_cpus};
     }
     _ => {
-        mod portable;
         #[cfg(feature = "shard")]
         pub(crate) use portable::cpus;
         pub(crate) use portable::{futex, has_other_cpus};
@@ -62,10 +79,10 @@ cfg_select! {
 }
 
 #[cfg(feature = "std")]
-pub(crate) use std::{
-    thread::{sleep, yield_now},
-    thread_local,
-};
+pub(crate) use std::thread::sleep;
+
+#[cfg(all(feature = "std", not(any(loom, shuttle))))]
+pub(crate) use threads::{Checkpoint, thread_id, thread_local, yield_now};
 
 /// The monotonic clock.
 #[cfg(feature = "std")]
@@ -86,8 +103,9 @@ pub(crate) fn light_fence() {
 /// `kinds` instead, and mostly return the first, to show that no guarantee rests on it.
 #[cfg(feature = "std")]
 #[inline(always)]
-pub(crate) fn overrule<T: Copy>(advice: T, _kinds: &[T], _look: u32) -> T {
-    advice
+pub(crate) fn overrule<T: Copy>(advice: T, kinds: &[T], _look: u32) -> T {
+    // A user's model must do the same in each execution, whatever the clock says.
+    if cfg!(any(loom, shuttle)) { kinds[0] } else { advice }
 }
 
 /// Returns `count`. The models return one instead, where more would only repeat a step.

@@ -23,10 +23,10 @@
 
 mod chain;
 mod latch;
+mod patience;
 mod place;
 mod signal;
 mod spin;
-#[cfg(feature = "future")]
 mod task;
 mod tree;
 mod yielding;
@@ -36,10 +36,12 @@ use core::ptr::NonNull;
 
 pub(crate) use chain::Chain;
 use latch::Latch;
+pub(crate) use patience::Patience;
+#[cfg(feature = "future")]
+pub(crate) use patience::retry;
 pub(crate) use place::{Left, Place};
 pub(crate) use signal::{Signal, deadline_after, has_passed};
 pub(crate) use spin::Spin;
-#[cfg(feature = "future")]
 pub(crate) use task::ThreadOrTask;
 use tree::Branches;
 pub(crate) use yielding::{CONCURRENT_WAKES, YIELDS_PER_SLEEP, yield_if_cheap};

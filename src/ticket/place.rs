@@ -7,7 +7,7 @@ use core::pin::Pin;
 use core::ptr;
 
 use super::{Kind, Line, Queues, Ticket};
-use crate::sys;
+use crate::{stats, sys};
 
 /// A ticket that cannot outlive its place in a line.
 ///
@@ -56,6 +56,7 @@ impl<K: Kind> Place<K> {
         precedes: impl Fn(&K) -> bool,
     ) -> bool {
         assert!(self.take_joined().is_none(), "a ticket can be in only one line");
+        stats::note_ticket();
         // SAFETY: it is in no line, and `drop` takes it out of this one.
         unsafe {
             self.note_moved_to(Some(line));
@@ -86,12 +87,16 @@ impl<K: Kind> Place<K> {
     }
 
     /// Whether it has joined a line in this process, and has not left.
-    #[cfg(feature = "future")]
     pub(crate) fn has_joined(&self) -> bool {
         let joined = self.take_joined();
         let has_joined = joined.is_some();
         self.joined.set(joined);
         has_joined
+    }
+
+    /// Whether it has joined `line`, and nobody has taken it out.
+    pub(crate) fn is_in(&self, _line: &Line<K>) -> bool {
+        self.has_joined() && self.ticket.is_in_line.get()
     }
 
     #[inline]

@@ -95,7 +95,11 @@ pub(crate) fn deadline_after(timeout: Duration) -> Option<Instant> {
     sys::now().checked_add(timeout)
 }
 
-/// Whether `deadline` has come. `None` never does.
+/// Whether `deadline` has come. `None` never does. A user's model has no clock, so there
+/// any other has, once the other threads have had a chance to run.
 pub(crate) fn has_passed(deadline: Option<Instant>) -> bool {
+    if cfg!(any(loom, shuttle)) {
+        return deadline.inspect(|_| sys::yield_now()).is_some();
+    }
     deadline.is_some_and(|deadline| sys::now() >= deadline)
 }

@@ -1,6 +1,7 @@
 //! How a ticket is woken if its owner may be a thread or a task.
 
 use core::task::Waker;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::signal::Wake;
 use super::{Kind, Line, Signal, Ticket, Waking};
@@ -45,5 +46,35 @@ impl<K: Kind<Signal = ThreadOrTask>> Line<K> {
     pub(crate) fn replace_waker(&self, ticket: &Ticket<K>, waker: Waker) -> Option<Waker> {
         // SAFETY: we hold the latch.
         ticket.signal.task.with_mut(|task| unsafe { task.replace(Some(waker)) })
+    }
+
+    /// Empties the line unless its owner `has_tickets`. A leaked future leaves its ticket
+    /// behind, for the next owner at that address to find.
+    pub(crate) fn without_leaked(mut self, has_tickets: impl FnOnce() -> bool) -> Self {
+        if self.head().is_some() && !has_tickets() {
+            while self.pop().is_some() {}
+        }
+        self
+    }
+
+    /// Takes `step`, which wakes one ticket at most, until it returns `true`. The line is closed
+    /// after each, which calls the waker. If one panics, so does this, once it is done.
+    pub(crate) fn wake_in_steps(
+        mut self,
+        reopen: impl Fn() -> Self,
+        mut step: impl FnMut(&mut Self) -> bool,
+    ) {
+        let mut first_panic = None;
+        loop {
+            let is_done = step(&mut self);
+            first_panic = first_panic.or(catch_unwind(AssertUnwindSafe(|| drop(self))).err());
+            if is_done {
+                break;
+            }
+            self = reopen();
+        }
+        if let Some(panic) = first_panic {
+            resume_unwind(panic);
+        }
     }
 }

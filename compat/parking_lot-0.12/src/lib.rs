@@ -11,6 +11,8 @@ mod raw;
 
 pub use breakstep::{Once, OnceState};
 pub use condvar::{Condvar, WaitTimeoutResult};
+#[cfg(feature = "stats")]
+pub use breakstep::stats;
 pub use lock_api;
 #[cfg(feature = "arc_lock")]
 pub use lock_api::{

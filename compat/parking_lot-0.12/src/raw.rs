@@ -23,6 +23,7 @@ macro_rules! forward {
     ($($way:ident $name:ident $(($limit:ty))?),* $(,)?) => {$(forward!(@$way $name $($limit)?);)*};
     (@blocks $name:ident) => {
         #[inline]
+        #[track_caller]
         fn $name(&self) {
             self.0.$name();
         }
@@ -41,24 +42,28 @@ macro_rules! forward {
     };
     (@tries $name:ident $limit:ty) => {
         #[inline]
+        #[track_caller]
         fn $name(&self, limit: $limit) -> bool {
             self.0.$name(limit).is_some()
         }
     };
     (@consumes $name:ident) => {
         #[inline]
+        #[track_caller]
         unsafe fn $name(&self) {
             unsafe { self.0.$name(GuardSend::new()) };
         }
     };
     (@bumps $name:ident) => {
         #[inline]
+        #[track_caller]
         unsafe fn $name(&self) {
             unsafe { self.0.$name(&mut GuardSend::new()) }
         }
     };
     (@upgrades $name:ident $limit:ty) => {
         #[inline]
+        #[track_caller]
         unsafe fn $name(&self, limit: $limit) -> bool {
             unsafe { self.0.$name(GuardSend::new(), limit) }.is_ok()
         }
@@ -134,6 +139,7 @@ unsafe impl lock_api::RawRwLockTimed for RawRwLock {
 
 unsafe impl lock_api::RawRwLockRecursive for RawRwLock {
     #[inline]
+    #[track_caller]
     fn lock_shared_recursive(&self) {
         self.0.as_recursive().lock_shared();
     }
@@ -146,11 +152,13 @@ unsafe impl lock_api::RawRwLockRecursive for RawRwLock {
 
 unsafe impl lock_api::RawRwLockRecursiveTimed for RawRwLock {
     #[inline]
+    #[track_caller]
     fn try_lock_shared_recursive_for(&self, timeout: Duration) -> bool {
         self.0.as_recursive().try_lock_shared_for(timeout).is_some()
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock_shared_recursive_until(&self, deadline: Instant) -> bool {
         self.0.as_recursive().try_lock_shared_until(deadline).is_some()
     }

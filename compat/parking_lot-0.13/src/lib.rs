@@ -20,4 +20,6 @@ pub use breakstep::{
     ReentrantMutex, ReentrantMutexGuard, RwLock, RwLockReadGuard, RwLockUpgradableReadGuard,
     RwLockWriteGuard, WaitTimeoutResult,
 };
+#[cfg(feature = "stats")]
+pub use breakstep::stats;
 pub use lock_api;

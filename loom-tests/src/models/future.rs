@@ -122,6 +122,20 @@ fn a_head_that_has_been_polled_is_not_overtaken_again() {
 }
 
 #[test]
+fn overtakes_that_a_dropped_head_had_left_do_not_pass_to_the_next() {
+    Model::threads(1).check(
+        empty::<Tiny<2>>,
+        |semaphore, _| {
+            let (dropped, _next) = (queued(semaphore, 1), queued(semaphore, 1));
+            semaphore.add_permits(1);
+            drop((semaphore.try_acquire().unwrap(), dropped));
+            assert_eq!((0..9).take_while(|_| semaphore.try_acquire().is_ok()).count(), 2);
+        },
+        |semaphore| assert_idle_with(semaphore, 1),
+    );
+}
+
+#[test]
 fn tickets_are_served_in_order() {
     Model::threads(3).preemptions(2).check(
         || {
@@ -210,7 +224,7 @@ fn a_request_that_is_never_polled_again_keeps_only_its_own_permits() {
         },
         |([_, _, last], semaphore), thread| match thread {
             0 => assert!(block_on(last.take().unwrap())),
-            _ => [1, 2].into_iter().for_each(|permits| semaphore.add_permits(permits)),
+            _ => (0..3).for_each(|_| semaphore.add_permits(1)),
         },
         |(unpolled, semaphore)| {
             unpolled.iter().for_each(|request| drop(request.take()));

@@ -5,6 +5,7 @@ mod cas;
 mod condvar;
 mod controls;
 mod crowds;
+mod event_count;
 mod future;
 mod mutex;
 mod progress;

@@ -3,11 +3,15 @@
 pub(crate) mod atomic;
 mod cell;
 mod statics;
+#[allow(dead_code, unused_imports, reason = "only `Checkpoint` is the same here")]
+#[path = "../../../src/sys/threads.rs"]
+mod threads;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use cell::UnsafeCell;
-pub(crate) use statics::{Local, address_table, global, local as thread_local, spread};
+pub(crate) use statics::{Local, address_table, global, local as thread_local, spread, thread_id};
+pub(crate) use threads::Checkpoint;
 pub(crate) use world::{current as current_thread, global as value_of};
 
 use crate::checker::{Advising, Scheduler, world};

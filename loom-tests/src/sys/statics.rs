@@ -51,3 +51,8 @@ macro_rules! local {
     };
 }
 pub(crate) use local;
+
+/// The threads share one OS thread, so their indices tell them apart.
+pub(crate) fn thread_id() -> std::num::NonZeroUsize {
+    std::num::NonZeroUsize::MIN.saturating_add(super::current_thread().map_or(0, |index| index + 1))
+}

@@ -11,7 +11,7 @@ use atomic::Atomic;
 pub(crate) use atomic::UnsafeCell;
 use crossbeam_utils::CachePadded;
 pub(crate) use scheduler::yield_now;
-pub(crate) use statics::{Local, address_table, global, local as thread_local, spread};
+pub(crate) use statics::{Local, address_table, global, local as thread_local, spread, thread_id};
 
 use crate::machine::cache::{self, Access};
 use crate::machine::{self, Picos, scheduler, spend};

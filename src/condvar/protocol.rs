@@ -1,20 +1,26 @@
-//! The condition variable: a line of tickets that notifications take from.
+//! The condition variable's protocol: a line of tickets that notifications take from.
 //!
-//! A notification takes tickets out of the line and passes them to their mutex, which
-//! lets them back in: see `mutex/notified.rs`.
+//! | a waiter's ticket is | which means                                                      |
+//! | -------------------- | ---------------------------------------------------------------- |
+//! | in the line          | it waits, and may leave if its deadline passes                   |
+//! | taken out            | it is notified, and the notifier is passing it on to its mutex   |
+//! | with the mutex       | it is woken in its order, as `mutex/notified.rs` describes       |
 //!
-//! Whether a wait was notified or timed out is settled under the latch of the
-//! condition variable's line, so counts are exact and no notification is spent
-//! on a thread that reports a timeout.
+//! Invariants:
+//!
+//! 1. A waiter joins the line before it unlocks the mutex, so no notification passes it by.
+//! 2. Outside the latch, `has_waiters` is set exactly if the line has a ticket.
+//! 3. Whether a wait was notified or timed out is settled under the latch. So counts are exact,
+//!    and no notification is spent on a thread that reports a timeout.
+//! 4. The owner of a ticket that has been taken out waits until it is woken, whatever its
+//!    deadline, because the notifier is still using the ticket.
 
-use core::marker::PhantomData;
+use core::iter;
 use core::pin::pin;
 use core::ptr::{self, NonNull};
-use core::time::Duration;
-use core::{fmt, iter};
 use std::time::Instant;
 
-use crate::mutex::{Guard, Lock, Policy, RawMutex, Waiter};
+use crate::mutex::{Lock, Policy, Waiter};
 use crate::sys;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::ticket::{self, Left, Line, Place, Spin, Ticket, has_passed};
@@ -50,22 +56,27 @@ fn count_overdue(line: &Line<Sleeper>) -> usize {
     line.tickets().take(ticket::YIELDS_PER_SLEEP as usize).take_while(is_overdue).count()
 }
 
-/// A one-byte condition variable for mutexes with the policy `P`, for use with
-/// `lock_api`. It has no spurious wake-ups.
-pub struct RawCondvar<P> {
+pub(super) struct Sleepers {
     /// Written under the latch. A waiter sets it before it unlocks the mutex, so
     /// a notifier that has held the mutex since will see it.
     has_waiters: AtomicBool,
-    policy: PhantomData<fn() -> P>,
 }
 
-impl<P: Policy> RawCondvar<P> {
+impl Sleepers {
+    pub(super) const fn new() -> Self {
+        Self { has_waiters: AtomicBool::new(false) }
+    }
+
     /// Returns whether it was notified.
     ///
     /// # Safety
     ///
     /// The caller holds `mutex`.
-    unsafe fn wait_until(&self, mutex: &Lock<P>, deadline: Option<Instant>) -> bool {
+    pub(super) unsafe fn wait_until<P: Policy>(
+        &self,
+        mutex: &Lock<P>,
+        deadline: Option<Instant>,
+    ) -> bool {
         // Every path below waits until the notifier is done with both, and none can panic.
         let way_back = pin!(Place::new(Waiter::new()));
         let (way_back, mut line) = (way_back.into_ref(), Line::of(self));
@@ -112,12 +123,12 @@ impl<P: Policy> RawCondvar<P> {
     }
 
     #[inline]
-    fn notify(&self, at_most: usize) -> usize {
-        if self.has_waiters.load(Relaxed) { self.notify_waiters(at_most) } else { 0 }
+    pub(super) fn notify<P: Policy>(&self, at_most: usize) -> usize {
+        if self.has_waiters.load(Relaxed) { self.notify_waiters::<P>(at_most) } else { 0 }
     }
 
     #[cold]
-    fn notify_waiters(&self, at_most: usize) -> usize {
+    fn notify_waiters<P: Policy>(&self, at_most: usize) -> usize {
         let mut line = Line::<Sleeper>::of(self);
         // SAFETY: once notified, an owner waits to be woken.
         let tickets = unsafe { line.take_out(at_most, |_| true) };
@@ -138,46 +149,5 @@ impl<P: Policy> RawCondvar<P> {
             }
         }
         count
-    }
-}
-
-// SAFETY: a waiter is in the line before it unlocks, and holds the mutex again
-// on every return. Guards carry no state, and nothing here panics.
-unsafe impl<P: Policy> lock_api::RawCondvar for RawCondvar<P> {
-    const INIT: Self = Self { has_waiters: AtomicBool::new(false), policy: PhantomData };
-
-    type RawMutex = RawMutex<P>;
-
-    unsafe fn wait(&self, mutex: &RawMutex<P>, _: &mut Guard) {
-        // SAFETY: the caller holds the mutex.
-        unsafe { self.wait_until(&mutex.0, None) };
-    }
-
-    #[inline]
-    fn notify_one(&self) -> bool {
-        self.notify(1) == 1
-    }
-
-    #[inline]
-    fn notify_all(&self) -> usize {
-        self.notify(usize::MAX)
-    }
-}
-
-// SAFETY: as above.
-unsafe impl<P: Policy> lock_api::RawCondvarTimed for RawCondvar<P> {
-    fn checked_duration_to_instant(timeout: &Duration) -> Option<Instant> {
-        ticket::deadline_after(*timeout)
-    }
-
-    unsafe fn wait_until(&self, mutex: &RawMutex<P>, _: &mut Guard, deadline: &Instant) -> bool {
-        // SAFETY: the caller holds the mutex.
-        !unsafe { self.wait_until(&mutex.0, Some(*deadline)) }
-    }
-}
-
-impl<P> fmt::Debug for RawCondvar<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RawCondvar").finish_non_exhaustive()
     }
 }

@@ -1,0 +1,62 @@
+//! The `lock_api` traits of the condition variable, as a thin layer over the protocol.
+
+#[cfg(not(any(loom, shuttle)))]
+mod protocol;
+
+use core::fmt;
+use core::marker::PhantomData;
+use core::time::Duration;
+use std::time::Instant;
+
+#[cfg(not(any(loom, shuttle)))]
+use protocol::Sleepers;
+
+use crate::mutex::{Guard, Policy, RawMutex};
+#[cfg(any(loom, shuttle))]
+use crate::stand_in::condvar::Sleepers;
+use crate::ticket;
+
+/// A one-byte condition variable for mutexes with the policy `P`, for use with
+/// `lock_api`. It has no spurious wake-ups.
+pub struct RawCondvar<P>(Sleepers, PhantomData<fn() -> P>);
+
+// SAFETY: a waiter is in the line before it unlocks, and holds the mutex again
+// on every return. Guards carry no state, and nothing here panics.
+unsafe impl<P: Policy> lock_api::RawCondvar for RawCondvar<P> {
+    const INIT: Self = Self(Sleepers::new(), PhantomData);
+
+    type RawMutex = RawMutex<P>;
+
+    unsafe fn wait(&self, mutex: &RawMutex<P>, _: &mut Guard) {
+        // SAFETY: the caller holds the mutex.
+        unsafe { self.0.wait_until(&mutex.0, None) };
+    }
+
+    #[inline]
+    fn notify_one(&self) -> bool {
+        self.0.notify::<P>(1) == 1
+    }
+
+    #[inline]
+    fn notify_all(&self) -> usize {
+        self.0.notify::<P>(usize::MAX)
+    }
+}
+
+// SAFETY: as above.
+unsafe impl<P: Policy> lock_api::RawCondvarTimed for RawCondvar<P> {
+    fn checked_duration_to_instant(timeout: &Duration) -> Option<Instant> {
+        ticket::deadline_after(*timeout)
+    }
+
+    unsafe fn wait_until(&self, mutex: &RawMutex<P>, _: &mut Guard, deadline: &Instant) -> bool {
+        // SAFETY: the caller holds the mutex.
+        !unsafe { self.0.wait_until(&mutex.0, Some(*deadline)) }
+    }
+}
+
+impl<P> fmt::Debug for RawCondvar<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawCondvar").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,291 @@
+//! The event count: a line of tickets for those who wait until a condition holds.
+//!
+//! | the ticket is | which means                                                  |
+//! | ------------- | ------------------------------------------------------------ |
+//! | in no line    | its owner is looking at the condition                        |
+//! | in the line   | its owner looks once more, and then sleeps                   |
+//! | taken out     | it has been notified, and its owner owes the condition a look |
+//!
+//! Invariants:
+//!
+//! 1. Outside the latch, `tickets` is the length of the line.
+//! 2. A waiter joins the line, fences, and looks at the condition. A notifier changes the
+//!    condition, fences, and loads `tickets`. So at least one sees the other.
+//! 3. A notified waiter looks at the condition after it has seen its ticket taken out. If it
+//!    ends without that look, it passes the notification on.
+
+use core::fmt;
+use core::future::poll_fn;
+use core::pin::{Pin, pin};
+use core::task::{Poll, Waker};
+use core::time::Duration;
+use std::time::Instant;
+
+use crate::sys::Checkpoint;
+use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
+use crate::sys::atomic::{AtomicU32, fence};
+use crate::ticket::{self, Left, Patience, Place, Spin, ThreadOrTask, has_passed};
+
+/// How long a thread spins. A reply from a running thread usually takes less, and then
+/// neither side makes a system call.
+const SPIN_NANOS: u64 = 4_000;
+
+struct Listener;
+
+ticket::lines!(Listener, woken by ThreadOrTask);
+
+type Line = ticket::Line<Listener>;
+
+/// Lets threads and tasks sleep until a condition holds, with no lock around the condition.
+///
+/// It is to a lock-free structure what a condition variable is to a mutex. Whoever changes
+/// the structure then notifies, and no wake-up is lost, whatever orderings the structure uses.
+/// Notifying nobody costs one fence and one load. On Linux nothing allocates.
+///
+/// A waiter gives a closure that returns `Some` once the condition holds, such as an attempt
+/// to pop. It is called any number of times, and under no lock.
+///
+/// ```
+/// use breakstep::EventCount;
+/// use crossbeam_queue::SegQueue;
+///
+/// let (jobs, has_jobs) = (SegQueue::new(), EventCount::new());
+/// std::thread::scope(|scope| {
+///     scope.spawn(|| {
+///         jobs.push(42);
+///         has_jobs.notify_one();
+///     });
+///     assert_eq!(has_jobs.wait(|| jobs.pop()), 42);
+/// });
+/// ```
+///
+/// Sleepers are woken oldest first, but a running thread may get what one was woken for, and
+/// that one then goes to the back. The [limits of `Mutex`](crate::Mutex#limits) apply too.
+pub struct EventCount {
+    /// Written under the latch.
+    tickets: AtomicU32,
+    patience: Patience,
+    checkpoint: Checkpoint,
+}
+
+impl EventCount {
+    /// An event count with no waiters.
+    #[must_use]
+    pub const fn new() -> Self {
+        Self {
+            tickets: AtomicU32::new(0),
+            patience: Patience::new(),
+            checkpoint: Checkpoint::new(),
+        }
+    }
+
+    /// Blocks until `condition` returns `Some`. Before each sleep it spins for a few
+    /// microseconds, with growing pauses, and yields a few times.
+    #[inline]
+    pub fn wait<R>(&self, mut condition: impl FnMut() -> Option<R>) -> R {
+        condition().or_else(|| self.block(None, condition)).expect("there is no deadline")
+    }
+
+    /// Like [`wait`](Self::wait), but returns `None` if the condition does not hold once
+    /// `timeout` has passed. With zero it only looks, and with `Duration::MAX` it waits for ever.
+    #[inline]
+    pub fn wait_for<R>(
+        &self,
+        timeout: Duration,
+        mut condition: impl FnMut() -> Option<R>,
+    ) -> Option<R> {
+        condition().or_else(|| self.block(ticket::deadline_after(timeout), condition))
+    }
+
+    /// Like [`wait_for`](Self::wait_for), with a deadline.
+    #[inline]
+    pub fn wait_until<R>(
+        &self,
+        deadline: Instant,
+        mut condition: impl FnMut() -> Option<R>,
+    ) -> Option<R> {
+        condition().or_else(|| self.block(Some(deadline), condition))
+    }
+
+    /// Like [`wait`](Self::wait), for a task on any executor. It never yields the thread, and
+    /// spins only while that pays. If it is dropped after being notified, it notifies the next.
+    ///
+    /// ```
+    /// use breakstep::EventCount;
+    /// use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    ///
+    /// let (is_ready, changed) = (AtomicBool::new(false), EventCount::new());
+    /// let wait = changed.wait_async(|| is_ready.load(Relaxed).then_some(()));
+    /// smol::block_on(smol::future::zip(wait, async {
+    ///     is_ready.store(true, Relaxed);
+    ///     changed.notify_all();
+    /// }));
+    /// ```
+    #[inline]
+    pub async fn wait_async<R>(&self, mut condition: impl FnMut() -> Option<R>) -> R {
+        if let Some(result) = condition().or_else(|| self.patience.retry(&mut condition)) {
+            return result;
+        }
+        let mut waiter = pin!(Waiter::new(self));
+        poll_fn(move |context| {
+            let waiter = waiter.as_mut().into_ref();
+            let result = if waiter.take_notification() { condition() } else { None };
+            let result = result.or_else(|| {
+                waiter.join(Some(context.waker().clone()));
+                condition()
+            });
+            result.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    #[cold]
+    fn block<R>(
+        &self,
+        deadline: Option<Instant>,
+        mut condition: impl FnMut() -> Option<R>,
+    ) -> Option<R> {
+        let waiter = pin!(Waiter::new(self));
+        let waiter = waiter.into_ref();
+        while !has_passed(deadline) {
+            let mut spin = Spin::up_to(SPIN_NANOS).then_yield(ticket::YIELDS_PER_SLEEP);
+            while spin.poll() && !has_passed(deadline) {
+                if let Some(result) = condition() {
+                    return Some(result);
+                }
+            }
+            waiter.join(None);
+            if let Some(result) = condition() {
+                return Some(result);
+            }
+            waiter.place.signal.thread.wait(Spin::NONE, deadline);
+            waiter.leave();
+            if let Some(result) = condition() {
+                return Some(result);
+            }
+        }
+        None
+    }
+
+    /// Wakes the waiter that has slept longest, and returns whether there was one. Call it
+    /// after each change that lets one waiter go on, if it does not matter which.
+    #[inline]
+    pub fn notify_one(&self) -> bool {
+        self.has_waiters() && self.notify(1) == 1
+    }
+
+    /// Wakes every waiter, and returns how many were asleep or about to be.
+    #[inline]
+    pub fn notify_all(&self) -> usize {
+        if self.has_waiters() { self.notify(u32::MAX) } else { 0 }
+    }
+
+    #[inline]
+    fn has_waiters(&self) -> bool {
+        self.checkpoint.pass();
+        fence(SeqCst); // Invariant 2.
+        self.tickets.load(Relaxed) != 0
+    }
+
+    #[cold]
+    fn notify(&self, at_most: u32) -> usize {
+        let line = self.line();
+        // Those who join meanwhile have seen the change, and must not keep us here.
+        let (wanted, mut woken) = (at_most.min(self.tickets.load(Relaxed)), 0);
+        line.wake_in_steps(
+            || self.line(),
+            |line| {
+                let Some(head) = line.head() else { return true };
+                line.wake(head);
+                line.pop();
+                self.count(-1);
+                woken += 1;
+                woken >= wanted
+            },
+        );
+        woken as usize
+    }
+
+    /// Opens the line, and restores invariant 1 if a leak or a fork has broken it.
+    fn line(&self) -> Line {
+        self.checkpoint.pass();
+        let line = Line::of(self).without_leaked(|| self.tickets.load(Relaxed) != 0);
+        if line.head().is_none() {
+            self.tickets.store(0, Relaxed);
+        }
+        line
+    }
+
+    /// Needs the latch.
+    fn count(&self, change: i32) {
+        self.tickets.store(self.tickets.load(Relaxed).saturating_add_signed(change), Relaxed);
+    }
+}
+
+/// One wait. Dropping it upholds invariant 3.
+struct Waiter<'a> {
+    event: &'a EventCount,
+    place: Place<Listener>,
+}
+
+// SAFETY: only the owner of the future that contains it can reach it.
+unsafe impl Sync for Waiter<'_> {}
+
+impl<'a> Waiter<'a> {
+    fn new(event: &'a EventCount) -> Self {
+        Self { event, place: Place::new(Listener) }
+    }
+
+    /// Joins the line unless it is there, to be woken through `waker` or else as a thread.
+    fn join(self: Pin<&Self>, waker: Option<Waker>) {
+        // SAFETY: the place is never moved out.
+        let place = unsafe { self.map_unchecked(|waiter| &waiter.place) };
+        let mut line = self.event.line();
+        if !place.is_in(&line) {
+            place.leave(&mut line);
+            place.join(&mut line);
+            self.event.count(1);
+        }
+        let _old_waker = waker.and_then(|waker| line.replace_waker(&place, waker));
+        drop(line);
+        fence(SeqCst); // Invariant 2.
+    }
+
+    /// Returns whether it has been notified. If not, it keeps its place.
+    fn take_notification(&self) -> bool {
+        self.place.has_joined() && {
+            let mut line = self.event.line();
+            !self.place.is_in(&line) && self.place.leave(&mut line) == Left::Out
+        }
+    }
+
+    /// Leaves the line, and returns whether it had been notified.
+    fn leave(&self) -> bool {
+        let mut line = self.event.line();
+        let was_notified = self.place.leave(&mut line) == Left::Out;
+        if !was_notified {
+            self.event.count(-1);
+        }
+        was_notified
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        if self.place.has_joined() && self.leave() {
+            self.event.notify(1);
+        }
+    }
+}
+
+impl Default for EventCount {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for EventCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EventCount").field("waiters", &self.tickets.load(Relaxed)).finish()
+    }
+}

@@ -1,0 +1,119 @@
+//! The mutex is the checker's own, whose guard is kept for as long as the lock is held.
+
+use core::cell::Cell;
+use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
+use std::time::Instant;
+
+use crate::sys::checker::{self, Slot, sync};
+
+#[derive(Default)]
+struct State {
+    /// A failed execution leaves it behind, and only that execution could drop it.
+    guard: ManuallyDrop<Cell<Option<sync::MutexGuard<'static, ()>>>>,
+    mutex: sync::Mutex<()>,
+    /// The threads that are about to try the lock.
+    #[cfg(loom)]
+    trying: core::cell::RefCell<std::vec::Vec<loom::thread::Thread>>,
+}
+
+impl State {
+    fn keep(&self, guard: sync::MutexGuard<'static, ()>) {
+        self.guard.set(Some(guard));
+        // loom has just blocked them, as if they were going to wait.
+        #[cfg(loom)]
+        self.trying.borrow().iter().for_each(loom::thread::Thread::unpark);
+    }
+
+    fn try_lock(&'static self) -> Option<sync::MutexGuard<'static, ()>> {
+        #[cfg(loom)]
+        self.trying.borrow_mut().push(loom::thread::current());
+        let guard = self.mutex.try_lock().ok();
+        #[cfg(loom)]
+        self.trying.borrow_mut().retain(|thread| thread.id() != loom::thread::current().id());
+        guard
+    }
+}
+
+pub(crate) struct Lock<P>(Slot<State>, PhantomData<fn() -> P>);
+
+impl<P> Lock<P> {
+    pub(crate) const fn new() -> Self {
+        Self(Slot::new(), PhantomData)
+    }
+
+    pub(crate) fn lock(&self) {
+        let state = self.0.get();
+        state.keep(state.mutex.lock().expect("the model has failed"));
+    }
+
+    pub(crate) fn try_lock(&self) -> bool {
+        let state = self.0.get();
+        state.try_lock().map(|guard| state.keep(guard)).is_some()
+    }
+
+    /// A try before a wait would only add states.
+    pub(crate) fn lock_at_once(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn lock_contended(&self, deadline: Option<Instant>) -> bool {
+        if deadline.is_some() {
+            return self.try_lock() || time_out();
+        }
+        self.lock();
+        true
+    }
+
+    pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
+        self.lock_contended(deadline)
+    }
+
+    pub(crate) fn lock_in_line(&self, deadline: Option<Instant>) -> bool {
+        self.lock_contended(deadline)
+    }
+
+    /// # Safety
+    ///
+    /// The caller holds the lock.
+    pub(crate) unsafe fn unlock(&self) {
+        if !checker::has_failed() {
+            let state = self.0.get();
+            // This fails. Without a step here, loom would never let a try find the lock held.
+            #[cfg(loom)]
+            drop(state.mutex.try_lock());
+            drop(state.guard.take());
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The caller holds the lock.
+    pub(crate) unsafe fn unlock_fair(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.unlock() }
+    }
+
+    pub(crate) fn is_locked(&self) -> bool {
+        self.0.get().try_lock().is_none()
+    }
+
+    /// Someone may always be about to wait, so a `bump` always unlocks.
+    pub(crate) fn has_tickets(&self) -> bool {
+        true
+    }
+
+    pub(crate) fn is_awaited(&self) -> bool {
+        true
+    }
+
+    pub(crate) fn count_tickets(&self) -> usize {
+        0
+    }
+}
+
+/// Returns `false`. It yields, so that a loop of timed waits lets the holder run.
+pub(super) fn time_out() -> bool {
+    checker::yield_now();
+    false
+}

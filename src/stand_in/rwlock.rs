@@ -1,0 +1,199 @@
+//! The reader-writer lock is made of mutexes, on which a checker blocks a thread at no cost.
+//!
+//! As in the real lock, writers and upgradable readers hold the *gate*. A reader passes through
+//! the *door*, and there locks a new mutex, its *token*. A writer keeps the door, and waits for
+//! every token. So a recursive read deadlocks here wherever it could in the real lock.
+
+use core::cell::{Cell, RefCell};
+use core::num::NonZeroUsize;
+use std::rc::Rc;
+use std::time::Instant;
+use std::vec::Vec;
+
+use super::mutex::{self, time_out};
+use crate::rwlock::Read;
+use crate::stats::Caller;
+use crate::sys::checker::{self, Checkpoint, Slot};
+
+/// Why the door is held, if it is held for more than a moment.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Mode {
+    #[default]
+    Open,
+    Draining,
+    Writing,
+}
+
+struct Token {
+    mutex: mutex::Lock<()>,
+    reader: Option<NonZeroUsize>,
+    is_held: Cell<bool>,
+}
+
+#[derive(Default)]
+struct State {
+    mode: Cell<Mode>,
+    /// Those that are held, and those that no writer has yet been ordered after.
+    tokens: RefCell<Vec<Rc<Token>>>,
+}
+
+impl State {
+    fn held_token(&self, prefers: impl Fn(&Token) -> bool) -> Option<Rc<Token>> {
+        let tokens = self.tokens.borrow();
+        tokens
+            .iter()
+            .filter(|token| token.is_held.get())
+            .max_by_key(|token| prefers(token))
+            .cloned()
+    }
+
+    fn has_readers(&self) -> bool {
+        self.held_token(|_| true).is_some()
+    }
+}
+
+pub(crate) struct Lock<P> {
+    pub(crate) gate: mutex::Lock<P>,
+    door: mutex::Lock<P>,
+    /// Orders a reader that passes a waiting writer, and so the door, after the last write.
+    written: Checkpoint,
+    state: Slot<State>,
+}
+
+impl<P> Lock<P> {
+    pub(crate) const fn new() -> Self {
+        let [gate, door] = [const { mutex::Lock::new() }; _];
+        Self { gate, door, written: Checkpoint::new(), state: Slot::new() }
+    }
+
+    pub(crate) fn try_read(&self, read: Read) -> bool {
+        // A try before a wait would only add states.
+        if read.may_pause && !read.is_recursive {
+            return false;
+        }
+        let state = self.state.get();
+        while !self.door.try_lock() {
+            match state.mode.get() {
+                Mode::Open => checker::yield_now(),
+                Mode::Draining if read.is_recursive && state.has_readers() => {
+                    self.add_reader();
+                    self.written.pass();
+                    return true;
+                }
+                _ => return false,
+            }
+        }
+        self.leave_door_as_reader()
+    }
+
+    pub(crate) fn read_contended(&self, read: Read, deadline: Option<Instant>) -> bool {
+        if deadline.is_some() {
+            return self.try_read(Read { may_pause: false, ..read }) || time_out();
+        }
+        self.door.lock();
+        self.leave_door_as_reader()
+    }
+
+    fn leave_door_as_reader(&self) -> bool {
+        self.add_reader();
+        // SAFETY: the caller has locked it.
+        unsafe { self.door.unlock() };
+        true
+    }
+
+    pub(crate) fn add_reader(&self) {
+        let (mutex, reader) = (mutex::Lock::new(), checker::try_thread_id());
+        let token = Rc::new(Token { mutex, reader, is_held: Cell::new(true) });
+        // Listed first, because a writer may run while the checker locks it.
+        self.state.get().tokens.borrow_mut().push(token.clone());
+        token.mutex.lock();
+    }
+
+    /// # Safety
+    ///
+    /// The caller is reading.
+    pub(crate) unsafe fn unlock_read(&self) {
+        if !checker::has_failed() {
+            let me = checker::try_thread_id();
+            let token = self.state.get().held_token(|token| token.reader == me);
+            let token = token.expect("the lock has a reader");
+            token.is_held.set(false);
+            // SAFETY: it was held, and tokens are alike.
+            unsafe { token.mutex.unlock() };
+        }
+    }
+
+    /// Begins a write, if it `gets` every token. The caller has the door.
+    fn drain(&self, gets: impl Fn(&Token) -> bool) -> bool {
+        let state = self.state.get();
+        while let Some(token) = { state.tokens.borrow().first().cloned() } {
+            if !gets(&token) {
+                // SAFETY: see above.
+                unsafe { self.door.unlock() };
+                return false;
+            }
+            // SAFETY: we have just got it.
+            unsafe { token.mutex.unlock() };
+            // A reader that has not locked its token yet is still to be waited for.
+            if token.is_held.get() {
+                checker::yield_now();
+            } else {
+                state.tokens.borrow_mut().remove(0);
+            }
+        }
+        state.mode.set(Mode::Writing);
+        true
+    }
+
+    pub(crate) fn try_upgrade(&self) -> bool {
+        self.door.lock(); // We hold the gate, so only a passing reader can have it.
+        self.drain(|token| token.mutex.try_lock())
+    }
+
+    pub(crate) fn upgrade(&self, _: Caller, deadline: impl FnOnce() -> Option<Instant>) -> bool {
+        if deadline().is_some() {
+            return self.try_upgrade() || time_out();
+        }
+        self.door.lock();
+        self.state.get().mode.set(Mode::Draining);
+        self.drain(|token| token.mutex.lock_contended(None))
+    }
+
+    /// # Safety
+    ///
+    /// The caller is writing.
+    pub(crate) unsafe fn end_write(&self, reads_on: bool) {
+        if !checker::has_failed() {
+            if reads_on {
+                self.add_reader();
+            }
+            self.written.pass();
+            // SAFETY: a writer has the door.
+            unsafe { self.door.unlock() };
+            self.state.get().mode.set(Mode::Open);
+        }
+    }
+
+    pub(crate) fn keep_gate(&self) {}
+
+    /// # Safety
+    ///
+    /// The caller holds the gate.
+    pub(crate) unsafe fn leave_gate(&self, _is_fair: bool) {
+        // SAFETY: the caller's promise.
+        unsafe { self.gate.unlock() }
+    }
+
+    pub(crate) fn is_locked(&self) -> bool {
+        self.gate.is_locked() || self.door.is_locked() || self.state.get().has_readers()
+    }
+
+    pub(crate) fn is_writing(&self) -> bool {
+        self.door.is_locked() && self.state.get().mode.get() == Mode::Writing
+    }
+
+    /// A writer may always be about to wait, so a `bump` always unlocks.
+    pub(crate) fn is_draining(&self) -> bool {
+        true
+    }
+}

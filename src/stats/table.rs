@@ -1,0 +1,89 @@
+//! The records: a hash table of call sites, whose entries are claimed and never given back.
+//!
+//! It is all zeroes at first, so it takes no room in the binary. Nothing here publishes data.
+
+use core::cell::Cell;
+use core::panic::Location;
+use core::ptr;
+
+use crossbeam_utils::CachePadded;
+
+use super::Kind;
+use crate::sys;
+use crate::sys::atomic::Ordering::Relaxed;
+use crate::sys::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};
+
+const SITES: usize = 1_024;
+/// A site that finds this many entries taken by others is not told apart from the rest.
+const MOST_PROBES: usize = 64;
+/// Threads take these in turn, so that those which run together seldom write one cache line.
+const SHARDS: usize = 4;
+
+/// Every kind, in order of its number.
+const KINDS: [Kind; 5] = [Kind::Mutex, Kind::Read, Kind::Write, Kind::Async, Kind::Arbiter];
+
+/// The location of each entry, or null.
+static LOCATIONS: [AtomicPtr<Location<'static>>; SITES] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; _];
+/// The number of each entry's kind, which is that of the first wait at its location.
+static KIND_NUMBERS: [AtomicU8; SITES] = [const { AtomicU8::new(0) }; _];
+/// One for each entry, and then one for each kind at all the other sites.
+static TALLIES: [CachePadded<[Tally; SITES + KINDS.len()]>; SHARDS] =
+    [const { CachePadded::new([const { Tally::new() }; _]) }; _];
+
+pub(super) struct Tally {
+    pub(super) waits: AtomicU64,
+    pub(super) tickets: AtomicU64,
+    pub(super) total_nanos: AtomicU64,
+    pub(super) worst_nanos: AtomicU64,
+}
+
+impl Tally {
+    const fn new() -> Self {
+        let [waits, tickets, total_nanos, worst_nanos] = [const { AtomicU64::new(0) }; _];
+        Self { waits, tickets, total_nanos, worst_nanos }
+    }
+
+    pub(super) fn add(&self, nanos: u64, has_drawn_ticket: bool) {
+        self.waits.fetch_add(1, Relaxed);
+        self.total_nanos.fetch_add(nanos, Relaxed);
+        if has_drawn_ticket {
+            self.tickets.fetch_add(1, Relaxed);
+        }
+        if nanos > self.worst_nanos.load(Relaxed) {
+            self.worst_nanos.fetch_max(nanos, Relaxed);
+        }
+    }
+}
+
+/// This thread's tally for a site.
+pub(super) fn tally(location: &'static Location<'static>, kind: Kind) -> &'static Tally {
+    std::thread_local!(static SHARD: Cell<usize> = const { Cell::new(SHARDS) });
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    if SHARD.get() == SHARDS {
+        SHARD.set(THREADS.fetch_add(1, Relaxed) % SHARDS);
+    }
+    let key = ptr::from_ref(location).cast_mut();
+    let is_ours = |&index: &usize| match LOCATIONS[index].load(Relaxed) {
+        found if !found.is_null() => found == key,
+        null => LOCATIONS[index]
+            .compare_exchange(null, key, Relaxed, Relaxed)
+            .map(|_| KIND_NUMBERS[index].store(kind as u8, Relaxed))
+            .map_or_else(|found| found == key, |()| true),
+    };
+    let home = sys::spread(key.addr(), SITES);
+    let index = (home..home + MOST_PROBES).map(|index| index % SITES).find(is_ours);
+    &TALLIES[SHARD.get()][index.unwrap_or(SITES + kind as usize)]
+}
+
+/// Every tally, with its site.
+pub(super) fn all()
+-> impl Iterator<Item = (Option<&'static Location<'static>>, Kind, &'static Tally)> {
+    let sites = LOCATIONS.iter().zip(&KIND_NUMBERS).map(|(location, kind)| {
+        // SAFETY: it is null, or came from a static reference.
+        (unsafe { location.load(Relaxed).as_ref() }, KINDS[usize::from(kind.load(Relaxed))])
+    });
+    sites.chain(KINDS.map(|kind| (None, kind))).enumerate().flat_map(|(index, (location, kind))| {
+        TALLIES.iter().map(move |shard| (location, kind, &shard[index]))
+    })
+}

@@ -1,0 +1,223 @@
+//! The back end inside a user's model, under `--cfg loom` or `--cfg shuttle`.
+//!
+//! Both checkers run a model many times, and all the threads of one *execution* take turns on
+//! one OS thread. They switch threads only in calls of their own types. So our plain atomics
+//! are safe but invisible, and a primitive tells the checker of each step that others can see.
+//!
+//! The checker's objects last for one execution and have no `const` constructors. So a
+//! primitive has only a [`Slot`], and its objects are made at their first use in each execution.
+
+use core::any::Any;
+use core::cell::{Cell, RefCell};
+use core::marker::PhantomData;
+use core::num::NonZeroUsize;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::boxed::Box;
+use std::collections::BTreeMap;
+
+#[cfg(loom)]
+pub(crate) use loom as engine;
+#[cfg(not(loom))]
+pub(crate) use shuttle as engine;
+
+pub(crate) use engine::sync;
+pub(crate) use engine::thread::yield_now;
+
+/// A number that no earlier call has returned, and that is never zero.
+fn fresh_number() -> usize {
+    static LAST: AtomicUsize = AtomicUsize::new(0);
+    LAST.fetch_add(1, Relaxed) + 1
+}
+
+/// Tells executions apart, or returns `None` while a thread's locals are being destroyed.
+///
+/// loom has no call for this, and a lazy static would order memory where the program does not.
+/// But the id of a thread hashes as the number of its execution, and then its own.
+#[cfg(loom)]
+fn execution() -> Option<usize> {
+    use core::hash::{Hash, Hasher};
+
+    struct First(Option<usize>);
+
+    impl Hasher for First {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0 = self.0.or(bytes.try_into().ok().map(usize::from_ne_bytes));
+        }
+
+        fn finish(&self) -> u64 {
+            unreachable!("only the field is read")
+        }
+    }
+
+    loom::thread_local!(static EXECUTION: usize = {
+        let mut first = First(None);
+        loom::thread::current().id().hash(&mut first);
+        first.0.expect("this version of loom is not supported")
+    });
+    EXECUTION.try_with(|execution| *execution).ok()
+}
+
+/// Tells executions apart by a label on the first thread, which each of them starts without.
+#[cfg(not(loom))]
+fn execution() -> Option<usize> {
+    use shuttle::current::{get_label_for_task, set_label_for_task};
+
+    #[derive(Clone, Debug)]
+    struct Execution(usize);
+
+    if get_label_for_task::<Execution>(0.into()).is_none() {
+        set_label_for_task(0.into(), Execution(fresh_number()));
+    }
+    get_label_for_task(0.into()).map(|Execution(number)| number)
+}
+
+/// Names one `T` in each execution.
+pub(crate) struct Slot<T>(AtomicUsize, PhantomData<fn() -> T>);
+
+impl<T: Default + Any> Slot<T> {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicUsize::new(0), PhantomData)
+    }
+
+    /// The value, which must not be kept beyond this execution.
+    pub(crate) fn get(&self) -> &'static T {
+        std::thread_local! {
+            static EXECUTION: Cell<Option<usize>> = const { Cell::new(None) };
+            static VALUES: RefCell<BTreeMap<usize, Box<dyn Any>>> = RefCell::default();
+        }
+        if execution().is_some_and(|now| EXECUTION.replace(Some(now)) != Some(now)) {
+            VALUES.take();
+        }
+        let _ = self.0.compare_exchange(0, fresh_number(), Relaxed, Relaxed);
+        VALUES.with_borrow_mut(|values| {
+            let value =
+                values.entry(self.0.load(Relaxed)).or_insert_with(|| Box::new(T::default()));
+            // SAFETY: the box is freed only when a later execution has begun.
+            unsafe { &*core::ptr::from_ref(value.downcast_ref().expect("a slot has one type")) }
+        })
+    }
+}
+
+/// Whether a model has failed. Then the checker cannot be called, and nothing is unlocked.
+pub(crate) fn has_failed() -> bool {
+    std::thread::panicking()
+}
+
+/// A state that threads change in single steps, and can wait on.
+pub(crate) struct Monitor<S>(Slot<(sync::Mutex<(S, Sleepers)>, sync::Condvar)>);
+
+#[derive(Default)]
+struct Sleepers(bool);
+
+impl<S: Default + Any> Monitor<S> {
+    pub(crate) const fn new() -> Self {
+        Self(Slot::new())
+    }
+
+    /// Takes one step that lets no waiter go on.
+    pub(crate) fn with<R>(&self, step: impl FnOnce(&mut S) -> R) -> R {
+        step(&mut self.0.get().0.lock().expect("the model has failed").0)
+    }
+
+    /// Takes one step, and has the waiters look again.
+    pub(crate) fn change<R>(&self, step: impl FnOnce(&mut S) -> R) -> R {
+        let (mutex, condvar) = self.0.get();
+        let mut guard = mutex.lock().expect("the model has failed");
+        let result = step(&mut guard.0);
+        if core::mem::take(&mut guard.1.0) {
+            condvar.notify_all();
+        }
+        result
+    }
+
+    /// Takes `step` until it returns `true`.
+    pub(crate) fn wait_until(&self, mut step: impl FnMut(&mut S) -> bool) {
+        let (mutex, condvar) = self.0.get();
+        let mut guard = mutex.lock().expect("the model has failed");
+        while !step(&mut guard.0) {
+            guard.1.0 = true;
+            guard = condvar.wait(guard).expect("the model has failed");
+        }
+    }
+}
+
+/// Makes a primitive's steps visible to the checker. Each is ordered after the earlier ones.
+pub(crate) struct Checkpoint(Monitor<()>);
+
+impl Checkpoint {
+    pub(crate) const fn new() -> Self {
+        Self(Monitor::new())
+    }
+
+    /// Comes just before a step, and never under a latch, because other threads may run in it.
+    pub(crate) fn pass(&self) {
+        if !has_failed() {
+            self.0.with(|()| ());
+        }
+    }
+}
+
+/// Sleeping on a 32-bit word. See the Linux back end for the contract.
+pub(crate) mod futex {
+    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    use std::time::Instant;
+
+    use super::{Monitor, has_failed};
+
+    static SLEEPERS: Monitor<()> = Monitor::new();
+
+    /// In a model every deadline has passed, so nobody sleeps with one.
+    pub(crate) fn wait(word: &AtomicU32, expected: u32, _: Option<Instant>) {
+        SLEEPERS.wait_until(|()| word.load(Relaxed) != expected);
+    }
+
+    pub(crate) fn wake(_: *const AtomicU32) {
+        if !has_failed() {
+            SLEEPERS.change(|()| ());
+        }
+    }
+}
+
+/// Spinning would only add states.
+pub(crate) fn has_other_cpus() -> bool {
+    false
+}
+
+pub(crate) fn cpus() -> usize {
+    1
+}
+
+/// A `Cell` for each of the model's threads.
+pub(crate) struct Local<T: 'static>(pub(crate) &'static engine::thread::LocalKey<Cell<T>>);
+
+impl<T: Copy> Local<T> {
+    pub(crate) fn get(&self) -> T {
+        self.0.with(Cell::get)
+    }
+
+    pub(crate) fn set(&self, value: T) {
+        if !has_failed() {
+            self.0.with(|cell| cell.set(value));
+        }
+    }
+}
+
+macro_rules! local {
+    ($(#[$doc:meta])* static $name:ident: Cell<$value:ty> = const $initial:block;) => {
+        static $name: $crate::sys::checker::Local<$value> = {
+    $crate::sys::checker::engine::thread_local!(static KEY: Cell<$value> = $initial);
+            $crate::sys::checker::Local(&KEY)
+        };
+    };
+}
+pub(crate) use local as thread_local;
+
+/// Tells the model's threads apart, or returns `None` while a thread's locals are being destroyed.
+pub(crate) fn try_thread_id() -> Option<NonZeroUsize> {
+    engine::thread_local!(static ID: usize = fresh_number());
+    NonZeroUsize::new(ID.try_with(|id| *id).ok()?)
+}
+
+pub(crate) fn thread_id() -> NonZeroUsize {
+    try_thread_id().expect("a model cannot tell threads apart while their locals are destroyed")
+}

@@ -1,0 +1,24 @@
+//! Real threads, where a user's model would have the checker's.
+
+use core::num::NonZeroUsize;
+pub(crate) use std::thread::yield_now;
+pub(crate) use std::thread_local;
+
+/// A number that no other living thread has: the address of a thread-local byte.
+#[inline]
+pub(crate) fn thread_id() -> NonZeroUsize {
+    std::thread_local!(static BYTE: u8 = const { 0 });
+    BYTE.with(|byte| core::ptr::NonNull::from_ref(byte).addr())
+}
+
+/// Marks the steps of a primitive that a user's model must see. Elsewhere it is nothing.
+pub(crate) struct Checkpoint;
+
+impl Checkpoint {
+    pub(crate) const fn new() -> Self {
+        Self
+    }
+
+    #[inline(always)]
+    pub(crate) fn pass(&self) {}
+}
