@@ -105,7 +105,7 @@ impl<T> Combiner<T> {
     pub fn apply<R: Send>(&self, action: impl FnOnce(&mut T) -> R + Send) -> R {
         if !self.lock.lock_at_once() {
             let mut wait = Wait::begin(Caller::get(), Kind::Mutex);
-            if !self.lock.race(None) {
+            if !wait.during(|| self.lock.race(None)) {
                 return wait.during(|| self.delegate(action));
             }
         }

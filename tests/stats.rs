@@ -10,7 +10,9 @@ use std::time::Duration;
 use breakstep::cas::Arbiter;
 use breakstep::combine::Combiner;
 use breakstep::stats::{self, Kind, Site};
-use breakstep::{FairMutex, Mutex, RwLock, future, ordered};
+use breakstep::{
+    FairMutex, Mutex, RwLock, RwLockUpgradableReadGuard as Upgradable, future, ordered,
+};
 use common::*;
 
 const BRIEF: Duration = Duration::from_millis(2);
@@ -76,11 +78,7 @@ fn each_way_to_wait_is_recorded_at_the_line_that_called_it() {
     assert_waits!(Write, lock.read(), lock.write());
     assert_waits!(Write, lock.write(), lock.try_write_for(FOREVER));
     assert_waits!(Write, lock.write(), lock.upgradable_read());
-    assert_waits!(
-        Write,
-        lock.read(),
-        breakstep::RwLockUpgradableReadGuard::upgrade(lock.upgradable_read())
-    );
+    assert_waits!(Write, lock.read(), Upgradable::upgrade(lock.upgradable_read()));
     let (mutex, lock) = (Arc::new(future::Mutex::new(())), future::RwLock::new(()));
     assert_waits!(Async, mutex.blocking_lock(), smol::block_on(mutex.lock()));
     assert_waits!(Async, mutex.blocking_lock(), mutex.clone().blocking_lock_owned());
@@ -110,12 +108,20 @@ fn a_combiner_and_a_transaction_are_recorded() {
 #[test]
 fn waits_are_counted_and_timed_and_sorted_by_time_lost() {
     let _table = TABLE.read();
-    let mutex = Mutex::new(());
-    let _held = mutex.lock();
-    let site = [1, 1, 3].map(|times| recorded!(mutex.try_lock_for(BRIEF * times)));
-    let Site { waits, total, worst, location, .. } = site[2].clone().unwrap();
+    let mutex = future::Mutex::new(());
+    let _held = mutex.try_lock().unwrap();
+    let wait_for = |time| {
+        let (mut wait, line) = (Box::pin(mutex.lock()), line!());
+        assert!(wait.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        std::thread::sleep(time);
+        line
+    };
+    let [.., line] = [BRIEF, BRIEF * 3, BRIEF].map(wait_for);
+    let Site { waits, total, worst, location, .. } = site_at(line).unwrap();
     assert!(waits == 3 && worst >= BRIEF * 3 && total >= worst + BRIEF * 2);
-    assert_eq!(recorded!(mutex.try_lock_for(Duration::ZERO)).unwrap().tickets, 0);
+    let mutex = Mutex::new(());
+    let site = recorded!((mutex.lock(), mutex.try_lock_for(Duration::ZERO))).unwrap();
+    assert_eq!((site.waits, site.tickets), (1, 0));
 
     let snapshot = stats::snapshot();
     assert!(snapshot.sites.is_sorted_by(|a, b| a.total >= b.total));

@@ -205,7 +205,7 @@ pub const SUITES: &[Suite] = &[
     }),
     suite("idlers", Ratios, 100, 1, || grid([0, 16_000].map(BesideIdlers), &[1], Program::cell)),
     suite("events", Ratios, 40, 5, || {
-        let queues = iproduct!([1, 64], [0, 500]).map(|(capacity, job)| (capacity, nanos(job)));
+        let queues = iproduct!([1, 4, 64], [0, 500]).map(|(capacity, job)| (capacity, nanos(job)));
         join([
             grid([Events::PingPong], &[2], Events::cell),
             grid(

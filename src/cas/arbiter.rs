@@ -119,6 +119,10 @@ impl Arbiter {
                 Ok(result) => return result,
                 Err(returned) => value = returned,
             }
+            // Slow attempts are time lost too. On a hot word, a clock read sooner would cause losses.
+            if loser.losses >= 2 {
+                wait.start_clock();
+            }
         }
     }
 

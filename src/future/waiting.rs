@@ -55,11 +55,13 @@ impl Permits {
         waker: Option<&Waker>,
     ) -> Option<Outcome> {
         if let Some((first, caller)) = first {
-            let wait = (first != Err(Refusal::Closed)).then(|| Wait::begin(caller, Kind::Async));
-            if let Some(outcome) = self.race(wanted, first) {
+            let caller = if first == Err(Refusal::Closed) { Caller::UNRECORDED } else { caller };
+            let mut wait = Wait::begin(caller, Kind::Async);
+            if let Some(outcome) = wait.during(|| self.race(wanted, first)) {
                 return Some(outcome);
             }
-            waiting.set(Some(Waiting { place: Place::new(Request::new(wanted)), wait }));
+            waiting
+                .set(Some(Waiting { place: Place::new(Request::new(wanted)), wait: Some(wait) }));
         }
         // SAFETY: the place is never moved.
         let Waiting { place, wait } = unsafe { waiting.get_unchecked_mut() }.as_mut()?;

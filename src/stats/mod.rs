@@ -13,7 +13,7 @@
 //! assert!(mutex.try_lock_for(Duration::from_millis(2)).is_none());
 //!
 //! let snapshot = stats::snapshot();
-//! assert!(snapshot.sites[0].total >= Duration::from_millis(2));
+//! assert_eq!((snapshot.sites[0].kind, snapshot.sites[0].waits), (stats::Kind::Mutex, 1));
 //! println!("{snapshot}");
 //! ```
 //!
@@ -31,12 +31,16 @@
 //!   [`snapshot`] allocates.
 //! - The records are a static table of 138 KiB, with room for about 1,000 sites. Waits at any
 //!   others are added up under one entry that has no location.
-//! - A wait is recorded when it ends, also by a timeout or by dropping a future.
+//! - A wait is counted when it begins, and its time is added when it ends, also by a timeout or
+//!   by dropping a future.
+//! - Until a wait for a lock draws a ticket, its time is that of its pauses and yields. This
+//!   leaves out its looks at the lock, so waits of under a microsecond come out too short.
+//!   An arbiter's wait leaves out its first three attempts.
 //! - If your own function wraps a lock, give it `#[track_caller]` to see its callers instead.
 //!   `lock_api` hides the callers of `ReentrantMutex` and `with_upgraded`, which count under its own lines.
 //! - Waiting on a `Condvar` or an `EventCount` is not contention, and is not recorded. Nor is a
 //!   condition variable's wait to get its mutex back.
-//! - On wasm, waits are counted but not timed.
+//! - On wasm, waits are counted, but only their pauses are timed.
 
 #[cfg(feature = "stats")]
 mod snapshot;
@@ -62,7 +66,7 @@ pub enum Kind {
     Write,
     /// An async mutex, reader-writer lock or semaphore.
     Async,
-    /// An `Arbiter`, from the first failed attempt until the one that succeeded.
+    /// An `Arbiter`, after a failed attempt or while another thread has the right of way.
     Arbiter,
 }
 

@@ -23,6 +23,9 @@ impl Wait {
     }
 
     #[inline(always)]
+    pub(crate) fn start_clock(&mut self) {}
+
+    #[inline(always)]
     pub(crate) fn during<R>(&mut self, step: impl FnOnce() -> R) -> R {
         step()
     }

@@ -37,8 +37,8 @@ pub struct Snapshot {
     pub sites: Vec<Site>,
 }
 
-/// Returns the waits that have ended since the process began, or since the last [`reset`].
-/// One that ends during this call may be in some of its site's figures and not in others.
+/// Returns the waits since the process began, or since the last [`reset`]. One that is still
+/// going on is in some of its site's figures and not yet in others.
 pub fn snapshot() -> Snapshot {
     // Generic code has a copy of its location for each instance, so these go by value.
     let mut sites = BTreeMap::new();

@@ -44,12 +44,17 @@ impl Tally {
         Self { waits, tickets, total_nanos, worst_nanos }
     }
 
-    pub(super) fn add(&self, nanos: u64, has_drawn_ticket: bool) {
+    pub(super) fn count_wait(&self) {
         self.waits.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn count_ticket(&self) {
+        self.tickets.fetch_add(1, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn add_time(&self, nanos: u64) {
         self.total_nanos.fetch_add(nanos, Relaxed);
-        if has_drawn_ticket {
-            self.tickets.fetch_add(1, Relaxed);
-        }
         if nanos > self.worst_nanos.load(Relaxed) {
             self.worst_nanos.fetch_max(nanos, Relaxed);
         }

@@ -1,4 +1,4 @@
-//! Timing one wait.
+//! Timing one wait: by its pauses and yields until it draws a ticket, and from then on by the clock.
 
 use core::cell::Cell;
 use core::panic::Location;
@@ -8,7 +8,8 @@ use super::{Kind, table};
 use crate::{jitter, sys};
 
 std::thread_local! {
-    static HAS_DRAWN_TICKET: Cell<bool> = const { Cell::new(false) };
+    /// When this thread drew the first ticket of the current step, and its idle time until then.
+    static TICKET: Cell<Option<(Option<Instant>, u64)>> = const { Cell::new(None) };
 }
 
 /// Where the user's code called us.
@@ -26,47 +27,66 @@ impl Caller {
     }
 }
 
-/// A wait that is recorded when this is dropped.
+/// A wait whose length is recorded when this is dropped.
 pub(crate) struct Wait {
-    /// Looked up beforehand, because the wait ends under the lock.
     tally: Option<&'static table::Tally>,
-    began: Option<Instant>,
+    idle_nanos: u64,
+    clocked_from: Option<Instant>,
     has_drawn_ticket: bool,
 }
 
 impl Wait {
+    /// Does all that it can now, because the wait will end under the lock.
     pub(crate) fn begin(caller: Caller, kind: Kind) -> Self {
-        Self {
-            // On wasm, `Instant::now` may panic.
-            began: caller.0.filter(|_| !cfg!(target_family = "wasm")).map(|_| sys::now()),
-            tally: caller.0.map(|location| table::tally(location, kind)),
-            has_drawn_ticket: false,
-        }
+        let tally = caller.0.map(|location| table::tally(location, kind));
+        tally.inspect(|tally| tally.count_wait());
+        Self { tally, idle_nanos: 0, clocked_from: None, has_drawn_ticket: false }
     }
 
-    /// Runs one `step` of the wait, and notes whether this thread draws a ticket in it.
+    /// Times the rest of the wait by the clock, ticket or not.
+    pub(crate) fn start_clock(&mut self) {
+        self.clocked_from = self.clocked_from.or_else(now);
+    }
+
+    /// Runs one `step` of the wait on this thread.
     #[inline]
     pub(crate) fn during<R>(&mut self, step: impl FnOnce() -> R) -> R {
-        let outer = HAS_DRAWN_TICKET.replace(false);
+        let Some(tally) = self.tally.filter(|_| !self.has_drawn_ticket) else { return step() };
+        let (outer, idle_before) = (TICKET.take(), sys::idle::nanos());
         let result = step();
-        let has_drawn = HAS_DRAWN_TICKET.get();
-        self.has_drawn_ticket |= has_drawn;
-        HAS_DRAWN_TICKET.set(outer || (has_drawn && self.tally.is_none()));
+        let ticket = TICKET.replace(outer);
+        if self.clocked_from.is_none() {
+            let (drawn_at, idle) = ticket.unwrap_or((None, sys::idle::nanos()));
+            self.idle_nanos += idle.wrapping_sub(idle_before);
+            self.clocked_from = drawn_at;
+        }
+        if ticket.is_some() {
+            self.has_drawn_ticket = true;
+            tally.count_ticket();
+        }
         result
     }
 }
 
 impl Drop for Wait {
+    #[inline]
     fn drop(&mut self) {
         if let Some(tally) = self.tally {
-            let nanos = self.began.map_or(0, |began| jitter::nanos(sys::now() - began));
-            tally.add(nanos, self.has_drawn_ticket);
+            let clocked = self.clocked_from.map_or(0, |from| jitter::nanos(sys::now() - from));
+            tally.add_time(self.idle_nanos + clocked);
         }
     }
 }
 
-/// Notes that this thread has drawn a ticket.
+/// Notes that this thread is drawing a ticket.
 #[inline]
 pub(crate) fn note_ticket() {
-    HAS_DRAWN_TICKET.set(true);
+    if TICKET.get().is_none() {
+        TICKET.set(Some((now(), sys::idle::nanos())));
+    }
+}
+
+/// On wasm, `Instant::now` may panic.
+fn now() -> Option<Instant> {
+    (!cfg!(target_family = "wasm")).then(sys::now)
 }

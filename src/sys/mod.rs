@@ -10,6 +10,8 @@ mod cell;
 pub(crate) mod checker;
 #[cfg(feature = "std")]
 mod fork;
+#[cfg(feature = "stats")]
+pub(crate) mod idle;
 #[cfg(all(feature = "std", target_os = "linux", not(breakstep_portable)))]
 mod linux;
 mod pause;

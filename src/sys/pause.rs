@@ -21,7 +21,10 @@ pub(crate) fn pause(nanos: u64) -> u64 {
     let picos = u64::from(pause_picos());
     let pauses = (nanos.saturating_mul(1000) / picos).max(1);
     spin(pauses);
-    (pauses * picos).div_ceil(1000)
+    let nanos = (pauses * picos).div_ceil(1000);
+    #[cfg(feature = "stats")]
+    super::idle::add(nanos);
+    nanos
 }
 
 #[inline]

@@ -1,8 +1,16 @@
 //! Real threads, where a user's model would have the checker's.
 
 use core::num::NonZeroUsize;
-pub(crate) use std::thread::yield_now;
 pub(crate) use std::thread_local;
+
+#[inline]
+pub(crate) fn yield_now() {
+    #[cfg(all(feature = "stats", not(target_family = "wasm")))]
+    let start = super::now();
+    std::thread::yield_now();
+    #[cfg(all(feature = "stats", not(target_family = "wasm")))]
+    super::idle::add(start.elapsed().as_nanos() as u64);
+}
 
 /// A number that no other living thread has: the address of a thread-local byte.
 #[inline]
