@@ -150,7 +150,8 @@ impl<T> Combiner<T> {
 
     /// The caller is the head, and so the only thread that takes requests out.
     fn serve_batch(&self) {
-        // No try first: the head of the lock's line leaves a busy lock alone.
+        // It queues without trying first, because a waiter in the lock's line leaves a busy
+        // holder undisturbed, whereas a racer takes its cache line.
         self.lock.lock_in_line(None);
         let mut line = self.requests();
         let batch: [_; BATCH] = core::array::from_fn(|_| line.pop());

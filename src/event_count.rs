@@ -24,7 +24,7 @@ use std::time::Instant;
 use crate::sys::Checkpoint;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sys::atomic::{AtomicU32, fence};
-use crate::ticket::{self, Left, Patience, Place, Spin, ThreadOrTask, has_passed};
+use crate::ticket::{self, Left, Place, ShortRetry, Spin, ThreadOrTask, has_passed};
 
 /// How long a thread spins. A reply from a running thread usually takes less, and then
 /// neither side makes a system call.
@@ -64,7 +64,7 @@ type Line = ticket::Line<Listener>;
 pub struct EventCount {
     /// Written under the latch.
     tickets: AtomicU32,
-    patience: Patience,
+    short_retry: ShortRetry,
     checkpoint: Checkpoint,
 }
 
@@ -74,7 +74,7 @@ impl EventCount {
     pub const fn new() -> Self {
         Self {
             tickets: AtomicU32::new(0),
-            patience: Patience::new(),
+            short_retry: ShortRetry::new(),
             checkpoint: Checkpoint::new(),
         }
     }
@@ -123,7 +123,7 @@ impl EventCount {
     /// ```
     #[inline]
     pub async fn wait_async<R>(&self, mut condition: impl FnMut() -> Option<R>) -> R {
-        if let Some(result) = condition().or_else(|| self.patience.retry(&mut condition)) {
+        if let Some(result) = condition().or_else(|| self.short_retry.run(&mut condition)) {
             return result;
         }
         let mut waiter = pin!(Waiter::new(self));

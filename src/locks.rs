@@ -11,7 +11,7 @@ pub use lock_api::{ArcMutexGuard, ArcReentrantMutexGuard};
 pub use crate::mutex::RawThreadId;
 use crate::tuned::{self, Adaptive, Fifo};
 
-/// A starvation-free mutex: as fast as an unfair one, with a bound on waiting.
+/// A starvation-free mutex that is about as fast as an unfair one, or faster.
 ///
 /// It adds four bytes to `T`, is not poisoned by a panic, and on Linux never
 /// allocates. For its methods, see [`lock_api::Mutex`].
@@ -32,9 +32,10 @@ use crate::tuned::{self, Adaptive, Fifo};
 /// # The bound
 ///
 /// A thread that finds the lock held spins for a few microseconds, and may then yield
-/// between looks, 64 looks at most. Then it draws a ticket and sleeps. Tickets are served
-/// in order. Running threads may overtake the first ticket for one *turn*; then the lock
-/// is reserved for it. With `n` tickets up to and including yours:
+/// between looks, 64 looks at most. Then it draws a *ticket*, which is a place in a queue,
+/// and sleeps. Tickets are served in order. Running threads may overtake the first ticket for
+/// a limited time, called a *turn*. Then the lock is reserved for it. With `n` tickets up to
+/// and including yours:
 ///
 /// ```text
 /// overtakes ≤ n × OVERTAKES + 1                         OVERTAKES = 32,768
@@ -62,7 +63,7 @@ use crate::tuned::{self, Adaptive, Fifo};
 ///
 /// - Two copies of this crate, such as one in a host and one in a plugin, have a table
 ///   each. They must not share a lock, or one copy will fail to wake the other's threads.
-/// - Each entry of the table has a small internal lock, its *latch*, which unrelated
+/// - Each entry of the table has a small internal lock, which unrelated
 ///   locks can share. A real-time thread that has to wait, or to wake a waiter, can
 ///   therefore be held up by an ordinary thread that was preempted on another lock.
 pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;

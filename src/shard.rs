@@ -159,7 +159,7 @@ impl<T> Sharded<T> {
                 None
             })
         });
-        // No closure, which would hide the caller from `stats`.
+        // A closure here would hide the caller's location from `stats`.
         let mut shard = if let Some(shard) = free_shard { shard } else { self.0.mine().lock() };
         update(&mut shard)
     }

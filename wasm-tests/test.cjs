@@ -33,3 +33,11 @@ test("a backoff waits", () => {
     // The loop is counted and not timed, so a fast CPU may be several times early.
     assert.ok(performance.now() - start > 20);
 });
+
+test("locks that need no waiting, and a CAS loop that loses, work", () => {
+    assert.deepEqual([...newClient().counts(20)], [1, 1, 21]);
+});
+
+test("tasks share an async mutex and an event count", () => {
+    assert.deepEqual([...newClient().contend(50)], [5000, 1]);
+});

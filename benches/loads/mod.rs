@@ -1,4 +1,4 @@
-//! Every load, grouped in suites. Each contender checks its own result.
+//! Every load, grouped in suites. Each contender checks its own result, except in `sleep_scale`.
 
 mod around;
 mod cas;

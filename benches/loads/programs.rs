@@ -312,3 +312,55 @@ impl Program for Scatter {
         sample
     }
 }
+
+/// A thread pool. Half of the threads are its workers, and each of the others submits a job and
+/// waits for the result.
+#[derive(Clone, Copy)]
+pub struct SubmitAndWait {
+    pub job: Duration,
+}
+
+impl Program for SubmitAndWait {
+    fn name(self) -> String {
+        format!("thread pool, submit and wait, {:?} jobs", self.job)
+    }
+
+    fn run<K: WithCondvar>(self, plan: Plan) -> Sample {
+        let (jobs, has_jobs) = (&K::new(VecDeque::<(usize, u64)>::new()), &[K::Condvar::default()]);
+        let results =
+            &Vec::from_iter((0..plan.threads).map(|_| (K::new(0), [K::Condvar::default()])));
+        let job = Work::new(self.job);
+        let submit = |client: usize| {
+            let (result, [is_ready]) = &results[client];
+            let request = *K::lock(result) + 1;
+            K::lock(jobs).push_back((client, request));
+            K::notify_one(&has_jobs[0]);
+            let mut result = K::lock(result);
+            while *result != request && !is_winding_down() {
+                result = K::wait(is_ready, result);
+            }
+        };
+        let serve = |probe: &mut Probe| {
+            let mut queue = K::lock(jobs);
+            while queue.is_empty() && !is_winding_down() {
+                queue = K::wait(&has_jobs[0], queue);
+            }
+            let Some((client, request)) = queue.pop_front() else { return };
+            drop(queue);
+            probe.work_about(job);
+            let (result, [is_ready]) = &results[client];
+            let last = std::mem::replace(&mut *K::lock(result), request);
+            assert_eq!(last + 1, request, "{} lost or repeated a job", K::NAME);
+            K::notify_one(is_ready);
+        };
+        let operation = |thread| {
+            move |probe: &mut Probe| {
+                if thread % 2 == 0 { probe.wait(|| submit(thread)) } else { serve(probe) }
+            }
+        };
+        harness::run_until(plan, operation, || {
+            release::<K, _>(jobs, has_jobs);
+            results.iter().for_each(|(result, is_ready)| release::<K, _>(result, is_ready));
+        })
+    }
+}

@@ -13,7 +13,7 @@ use super::mutexes::Program;
 use super::occasional::Occasional;
 use super::patterns::{Blocked, Crowded, Pattern};
 use super::programs::{
-    Cache, Collection, IdleNotify, JobQueue, Notify, Pool, RollCall, Rounds, Scatter,
+    Cache, Collection, IdleNotify, JobQueue, Notify, Pool, RollCall, Rounds, Scatter, SubmitAndWait,
 };
 use super::rwlocks::{Lone, Mixed};
 use super::sleepers::{BesideIdlers, SlowStores};
@@ -194,6 +194,13 @@ pub const SUITES: &[Suite] = &[
             grid([Cache], &[2, 64], Program::cell),
             grid([Pool], &[2, 64], Program::cell),
         ])
+    }),
+    suite("thread-pool", Ratios, 40, 5, || {
+        grid(
+            [0, 2_000, 50_000].map(|job| SubmitAndWait { job: nanos(job) }),
+            &[2, 8, 64],
+            Program::cell,
+        )
     }),
     suite("condvar", Ratios, 60, 5, || {
         join([

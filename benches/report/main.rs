@@ -1,4 +1,5 @@
-//! Measures the suites, and rewrites the tables and plots of `docs/performance.md`.
+//! Measures the suites, and rewrites `docs/tables.md`, the plots, and the summaries in
+//! `docs/performance.md`.
 //!
 //! Each suite's rows are kept in `docs/results`, so that one can be measured again
 //! without the others.
@@ -20,7 +21,7 @@ use loads::suites::{ONE_CPU, SUITES, Suite};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
-/// Measures breakstep beside its peers, and rewrites docs/performance.md.
+/// Measures breakstep beside its peers, and rewrites docs/tables.md and docs/performance.md.
 #[derive(Parser)]
 struct Options {
     /// Which suites to measure [default: all]
@@ -85,9 +86,8 @@ fn main() -> Result {
     let mut page = fs::read_to_string(docs("performance.md"))?;
     let all: Vec<_> =
         SUITES.iter().map(|suite| Ok((suite, results(suite.name)?))).collect::<Result<_>>()?;
-    for (suite, rows) in &all {
-        harness::fill_in(&mut page, suite.name, &tables::for_suite(suite, rows))?;
-    }
+    fs::write(docs("tables.md"), tables::page(&all)?)?;
+    harness::fill_in(&mut page, "summary", &tables::summary(&all))?;
     harness::fill_in(&mut page, "losses", &tables::worst_losses(&all))?;
     harness::fill_in(&mut page, "wait-losses", &tables::worst_waits(&all))?;
     fs::write(docs("performance.md"), page)?;

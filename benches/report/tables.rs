@@ -2,16 +2,46 @@
 
 use std::time::Duration;
 
-use harness::{Role, Row, markdown, table};
+use harness::{LOSS, Role, Row, Spread, markdown, table};
 use itertools::{Itertools, iproduct};
 
 use crate::loads::suites::{Suite, View};
 
 /// How many losses of each kind are listed.
-const SHOWN: usize = 15;
+const SHOWN: usize = 10;
 
 fn ours(rows: &[Row]) -> impl Iterator<Item = &Row> + Clone {
     rows.iter().filter(|row| row.role == Role::Ours)
+}
+
+/// Every suite's table, under its line of `suites.txt`.
+pub fn page(all: &[(&Suite, Vec<Row>)]) -> Result<String, String> {
+    let mut page = String::from(
+        "# Tables\n\n`cargo bench --bench report` writes this page. [Performance](performance.md) has \
+         the hardware, the method and a summary.\n",
+    );
+    for (suite @ Suite { name, .. }, rows) in all {
+        let mut lines = include_str!("suites.txt").lines();
+        let about = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+        let about = about.ok_or(format!("suites.txt does not describe {name}"))?;
+        page += &format!("\n## {name}\n\n{about}\n\n{}\n", for_suite(suite, rows));
+    }
+    Ok(page)
+}
+
+/// One line for each suite that has ratios.
+pub fn summary(all: &[(&Suite, Vec<Row>)]) -> String {
+    let line = |(Suite { name, .. }, rows): &(&Suite, Vec<Row>)| {
+        let ratios = || ours(rows).filter_map(|row| row.ratio);
+        let Spread { lowest, mean, highest } = Spread::of(ratios())?;
+        let losses = ratios().filter(|&ratio| ratio < LOSS).count();
+        let figures = [lowest, mean, highest].map(|ratio| format!("{ratio:.2}"));
+        let labels =
+            [format!("[{name}](tables.md#{name})"), format!("{losses} of {}", ratios().count())];
+        Some([&labels[..], &figures].concat())
+    };
+    let titles = ["suite", &format!("under {LOSS}"), "lowest", "geometric mean", "highest"];
+    markdown(&titles, all.iter().filter_map(line), 1)
 }
 
 pub fn for_suite(suite: &Suite, rows: &[Row]) -> String {
@@ -20,7 +50,7 @@ pub fn for_suite(suite: &Suite, rows: &[Row]) -> String {
         View::Waits | View::Everyone => table(rows),
     };
     let harness::Method { length, rounds, .. } = suite.method;
-    format!("{body}\n\nSuite `{}`: {rounds} × {length:?}.", suite.name)
+    format!("{body}\n\nEach figure is from {rounds} × {length:?}.")
 }
 
 /// Loads down, thread counts across, and a summary for each contender that is not a peer.
@@ -53,13 +83,21 @@ fn ratios(rows: &[Row]) -> String {
         .chain(threads.iter().map(usize::to_string));
     let lines = shown().map(|row| (&row.load, &row.contender)).unique().map(line);
     let summary = |name: &&String| {
-        let ratios = Vec::from_iter(
-            shown().filter(|row| row.contender == **name).filter_map(|row| row.ratio),
-        );
-        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        let lowest = ratios.iter().copied().fold(f64::INFINITY, f64::min);
-        (ratios.len() > 1)
-            .then(|| format!("\n- {name}: geometric mean {mean:.2}, lowest {lowest:.2}"))
+        let theirs = || shown().filter(|row| row.contender == **name);
+        let Spread { lowest, mean, .. } = Spread::of(theirs().filter_map(|row| row.ratio))?;
+        let against = |peer: &String| {
+            let ratio = |row: &Row| {
+                let cell = (&row.load, row.threads, peer);
+                let peer = rows.iter().find(|it| (&it.load, it.threads, &it.contender) == cell)?;
+                Some(row.mops / peer.mops).filter(|ratio| ratio.is_normal())
+            };
+            Some(format!("{peer} {:.2}", Spread::of(theirs().filter_map(ratio))?.mean))
+        };
+        let peers = rows.iter().filter(|row| row.role == Role::Peer).map(|row| &row.contender);
+        let peers = peers.unique().filter_map(against).join(", ");
+        Some(format!(
+            "\n- {name}: geometric mean {mean:.2}, lowest {lowest:.2}. Against each peer: {peers}."
+        ))
     };
     let text = format!(
         "{}\n{}",
@@ -71,7 +109,6 @@ fn ratios(rows: &[Row]) -> String {
 
 /// The cells in which breakstep's throughput is furthest below the best peer's.
 pub fn worst_losses(all: &[(&Suite, Vec<Row>)]) -> String {
-    const LOSS: f64 = 0.9;
     let cells = all
         .iter()
         .flat_map(|(suite, rows)| ours(rows).filter_map(|row| Some((row.ratio?, suite.name, row))));

@@ -159,8 +159,12 @@ impl Options {
         for cell in rows.chunk_by(|a, b| (&a.load, a.threads) == (&b.load, b.threads)) {
             writeln!(out, "{}\n", harness::table(cell))?;
         }
-        let cpus = std::thread::available_parallelism()?;
-        writeln!(out, "{cpus} CPUs. More threads than that test scheduling, not cache traffic.")
+        writeln!(out, "{}", harness::verdict(&rows))?;
+        let cpu = harness::cpu()?;
+        writeln!(
+            out,
+            "Measured on {cpu}. More threads than that test scheduling, not cache traffic."
+        )
     }
 }
 
@@ -225,6 +229,23 @@ mod tests {
             ("--inside 1ms --time 1ms", "--time"),
         ] {
             assert!(parse(flags).unwrap().cells().is_err_and(|why| why.starts_with(name)));
+        }
+    }
+
+    #[test]
+    fn the_verdict_names_the_largest_win_and_loss() {
+        let options = parse("--threads 1,2,3 --outside 0 --time 2ms --rounds 1").unwrap();
+        let method = Method { length: options.time, rounds: 1, waits: false };
+        let mut rows = harness::compare(&options.cells().unwrap(), method);
+        for row in &mut rows {
+            row.mops = if row.contender == "usync" { 2.0 } else { 1.0 };
+            row.ratio = Some([0.5, 1.0, 3.0][row.threads - 1]);
+        }
+        let verdict = harness::verdict(&rows);
+        for part in
+            ["won 1, lost 1 and was within 10% in 1", "win: 3.00× usync", "loss: 0.50× usync"]
+        {
+            assert!(verdict.contains(part), "{verdict}");
         }
     }
 

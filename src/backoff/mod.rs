@@ -33,7 +33,7 @@ const SNOOZE_BASE_NANOS: u64 = 32;
 const SNOOZE_CAP_NANOS: u64 = 2_048;
 /// Waits until a backoff is completed. Snoozes take about 5 µs to get there,
 /// which is what sleeping would have cost. In a user's model, more would only add states.
-const ATTEMPTS: u32 = if cfg!(any(loom, shuttle)) { 1 } else { 11 };
+const WAITS: u32 = if cfg!(any(loom, shuttle)) { 1 } else { 11 };
 
 /// Jittered backoff for spin loops.
 ///
@@ -69,7 +69,7 @@ struct Settings {
     /// `None` for the tuned ladders, which differ between spin and snooze.
     ladder: Option<Ladder>,
     jitter: Jitter,
-    attempts: u32,
+    waits: u32,
     /// `None` draws from the thread's generator.
     seed: Option<u64>,
 }
@@ -98,8 +98,7 @@ impl Backoff {
     #[inline]
     #[must_use]
     pub const fn new() -> Self {
-        let settings =
-            Settings { ladder: None, jitter: Jitter::Equal, attempts: ATTEMPTS, seed: None };
+        let settings = Settings { ladder: None, jitter: Jitter::Equal, waits: WAITS, seed: None };
         Self { settings, step: Cell::new(0), previous_nanos: Cell::new(0) }
     }
 
@@ -113,7 +112,7 @@ impl Backoff {
     ///
     /// let backoff = Backoff::exponential(Duration::from_nanos(100), Duration::from_micros(5))
     ///     .jitter(Jitter::Full)
-    ///     .attempts(3);
+    ///     .waits(3);
     /// let mut waits = 0;
     /// while !backoff.is_completed() {
     ///     backoff.spin();
@@ -149,9 +148,16 @@ impl Backoff {
     /// The default is 11.
     #[inline]
     #[must_use]
-    pub const fn attempts(mut self, attempts: u32) -> Self {
-        self.settings.attempts = attempts;
+    pub const fn waits(mut self, waits: u32) -> Self {
+        self.settings.waits = waits;
         self
+    }
+
+    /// Another name for [`waits`](Self::waits).
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn attempts(self, waits: u32) -> Self {
+        self.waits(waits)
     }
 
     /// Makes the delays repeatable. Threads that share a seed retry in step.
@@ -205,7 +211,7 @@ impl Backoff {
     /// Both [`spin`](Self::spin) and [`snooze`](Self::snooze) count.
     #[inline]
     pub fn is_completed(&self) -> bool {
-        self.step.get() >= self.settings.attempts
+        self.step.get() >= self.settings.waits
     }
 
     /// Starts again from the shortest delay.
@@ -217,8 +223,8 @@ impl Backoff {
 
     #[inline(always)]
     fn wait(&self, wait: fn(&Settings, u32, u64) -> u64) {
-        // A fresh value, built here. Copying the field would need it in memory.
-        let Settings { ladder, jitter, attempts, seed } = self.settings;
+        // The settings are rebuilt field by field, because a copy would force them into memory.
+        let Settings { ladder, jitter, waits, seed } = self.settings;
         let step = self.step.replace(self.step.get().saturating_add(1));
         // A checker needs a yield to end a spin loop, but takes it as a promise that another
         // thread runs. So the first wait makes none, and leaves every order to be explored.
@@ -228,7 +234,7 @@ impl Backoff {
             };
         }
         self.previous_nanos.set(wait(
-            &Settings { ladder, jitter, attempts, seed },
+            &Settings { ladder, jitter, waits, seed },
             step,
             self.previous_nanos.get(),
         ));
@@ -266,8 +272,7 @@ impl Settings {
         memory::forget();
         let ladder = self.ladder.unwrap_or(Ladder::SNOOZE);
         // A ladder that never passes its cap must still come to yield.
-        let is_spun_out =
-            step > 0 && (ladder.grown(step - 1) >= ladder.cap || step >= self.attempts);
+        let is_spun_out = step > 0 && (ladder.grown(step - 1) >= ladder.cap || step >= self.waits);
         if cfg!(feature = "std") && (is_spun_out || !sys::has_other_cpus()) {
             sys::yield_now();
             return previous;

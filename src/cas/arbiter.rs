@@ -1,9 +1,22 @@
 //! Escalation for optimistic operations.
 //!
-//! A thread that keeps losing waits in [`line`](super::line), and as its head begins
-//! a tenure. Every thread looks for a tenure before each attempt, and stands aside
-//! while there is one. This file decides when a thread takes a ticket, and how long
-//! a lease it asks for.
+//! A thread that keeps losing waits in a [`line`](super::line). As its head it has *priority*:
+//! the other threads stand aside, and make no attempt. This file decides when a thread takes a
+//! ticket, and how long a lease it asks for.
+//!
+//! | a call is     | which means                              | it moves on                     |
+//! | ------------- | ---------------------------------------- | ------------------------------- |
+//! | racing        | it makes attempts, with backoff between  | to the line, after enough losses |
+//! | in line       | it has a ticket, and makes no attempt    | to priority, or back if passed over |
+//! | with priority | it makes attempts while the others wait  | back to racing, if they all fail |
+//!
+//! Invariants:
+//!
+//! 1. Before each attempt without priority, a call looks for a head that has it, and waits for
+//!    that head. So each other thread can spoil only the attempt that it had already begun.
+//! 2. A call that ends, even by a panic, gives up its priority.
+//! 3. A call from inside an attempt with priority neither waits nor takes a ticket, because it
+//!    would wait for its own thread.
 
 use core::cell::Cell;
 use core::fmt;
@@ -15,20 +28,20 @@ use super::line::{Lease, Line, MOST_ATTEMPTS, Serving};
 use crate::stats::{Caller, Kind, Wait};
 use crate::{Backoff, sys};
 
-/// Losses before the first ticket, and attempts in a tenure. A fast operation on
+/// Losses before the first ticket, and attempts with priority. A fast operation on
 /// the hottest word seldom loses this often.
 const PATIENCE: u32 = 8;
 
 sys::thread_local! {
-    /// A call nested in a tenure must not wait, with others waiting for it.
-    static IN_TENURE: Cell<bool> = const { Cell::new(false) };
+    /// Whether this thread is in an attempt with priority (invariant 3).
+    static HAS_PRIORITY: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Keeps a slow optimistic operation from being starved by fast ones.
 ///
 /// Send every operation on some shared state through one arbiter. They race with
-/// backoff as in [`retry`](super::retry). After 8 losses a thread takes a ticket
-/// in a FIFO queue, and when it is the head, the others stand aside for it.
+/// backoff as in [`retry`](super::retry). After 8 losses a thread joins a FIFO queue. The
+/// first in that queue, its *head*, makes its attempts while the other threads stand aside.
 ///
 /// ```
 /// use breakstep::cas::Arbiter;
@@ -62,7 +75,7 @@ sys::thread_local! {
 /// more threads the same holds unless they spoil eight attempts in a row.
 ///
 /// A head that overruns its lease queues again for a longer one. One that fails 8
-/// times, or overruns the longest, takes its next ticket when its losses have doubled,
+/// times, or overruns the longest, queues again only when its losses have doubled,
 /// so a closure that never succeeds holds up the others ever more seldom. A head
 /// that panics gives up its place. Calls made from a head's closure only race.
 pub struct Arbiter {
@@ -71,7 +84,7 @@ pub struct Arbiter {
 }
 
 impl Arbiter {
-    /// An arbiter with nobody in line.
+    /// An arbiter with nobody waiting.
     #[must_use]
     pub const fn new() -> Self {
         Self::with_patience(PATIENCE)
@@ -104,8 +117,8 @@ impl Arbiter {
         }
         let caller = Caller::get();
         // The first attempt stands apart, so that a success sets up nothing.
-        if self.has_tenure() {
-            caller.waits(Kind::Arbiter, || self.wait_out_tenure());
+        if self.has_priority() {
+            caller.waits(Kind::Arbiter, || self.wait_out_priority());
         }
         let mut value = match attempt(value) {
             Ok(result) => return result,
@@ -158,30 +171,30 @@ impl Arbiter {
     }
 
     #[inline]
-    pub(crate) fn has_tenure(&self) -> bool {
-        self.line.has_tenure()
+    pub(crate) fn has_priority(&self) -> bool {
+        self.line.has_priority()
     }
 
     #[cold]
-    fn wait_out_tenure(&self) {
-        if !IN_TENURE.get() {
-            self.line.wait_out_tenure();
+    fn wait_out_priority(&self) {
+        if !HAS_PRIORITY.get() {
+            self.line.wait_out_priority();
         }
     }
 }
 
-/// One call, from its first failed attempt on. Dropping it ends any tenure.
+/// One call, from its first failed attempt on. Dropping it gives up any priority.
 struct Loser<'a> {
     arbiter: &'a Arbiter,
     backoff: Backoff,
-    /// Failed attempts outside tenures.
+    /// Failed attempts without priority.
     losses: u64,
     /// The count of losses at which to take the next ticket.
     ticket_due: u64,
     /// When the last attempt began, if it was one whose length matters.
     attempt_began: Option<Instant>,
     lease: Lease,
-    tenure: Option<Serving>,
+    priority: Option<Serving>,
 }
 
 impl<'a> Loser<'a> {
@@ -194,7 +207,7 @@ impl<'a> Loser<'a> {
             ticket_due: arbiter.patience.into(),
             attempt_began: None,
             lease: Lease::LEAST,
-            tenure: None,
+            priority: None,
         }
     }
 
@@ -207,38 +220,38 @@ impl<'a> Loser<'a> {
         if let Some(began) = self.attempt_began {
             self.lease = last_lease.max(Lease::covering(sys::now() - began));
         }
-        match self.tenure {
+        match self.priority {
             None => self.losses += 1,
-            Some(tenure) => {
-                let may_go_on = tenure.attempts() < *patience;
-                match may_go_on.then(|| line.begin_attempt(tenure, self.lease)).flatten() {
-                    Some(next) => self.tenure = Some(next),
-                    None => self.end_tenure(),
+            Some(priority) => {
+                let may_go_on = priority.attempts() < *patience;
+                match may_go_on.then(|| line.begin_attempt(priority, self.lease)).flatten() {
+                    Some(next) => self.priority = Some(next),
+                    None => self.end_priority(),
                 }
                 // A new ticket is worth taking at once only if it brings a longer lease.
                 self.ticket_due = if self.lease > last_lease { 0 } else { self.losses * 2 };
             }
         }
-        if self.tenure.is_none() && self.losses >= self.ticket_due && !IN_TENURE.get() {
-            self.tenure =
+        if self.priority.is_none() && self.losses >= self.ticket_due && !HAS_PRIORITY.get() {
+            self.priority =
                 line.wait_for_head().and_then(|head| line.begin_attempt(head, self.lease));
-            IN_TENURE.set(self.tenure.is_some());
+            HAS_PRIORITY.set(self.priority.is_some());
         }
-        if self.tenure.is_none() {
+        if self.priority.is_none() {
             self.backoff.spin();
-            if self.arbiter.has_tenure() {
-                self.arbiter.wait_out_tenure();
+            if self.arbiter.has_priority() {
+                self.arbiter.wait_out_priority();
             }
         }
-        let matters = self.tenure.is_some() || self.losses + 1 >= self.ticket_due;
+        let matters = self.priority.is_some() || self.losses + 1 >= self.ticket_due;
         self.attempt_began = matters.then(sys::now);
     }
 
     #[inline]
-    fn end_tenure(&mut self) {
-        if let Some(tenure) = self.tenure.take() {
-            IN_TENURE.set(false);
-            self.arbiter.line.serve_next(tenure);
+    fn end_priority(&mut self) {
+        if let Some(priority) = self.priority.take() {
+            HAS_PRIORITY.set(false);
+            self.arbiter.line.serve_next(priority);
         }
     }
 }
@@ -246,7 +259,7 @@ impl<'a> Loser<'a> {
 impl Drop for Loser<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.end_tenure();
+        self.end_priority();
     }
 }
 

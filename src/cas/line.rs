@@ -2,7 +2,7 @@
 //!
 //! It is two counters, as in a ticket lock: the next ticket to give out, and the
 //! ticket that is being served. The owner of that ticket is the *head*. When it
-//! sees that it is, it begins a *tenure*, during which other threads stand aside.
+//! sees that it is, it takes *priority*, and the other threads stand aside.
 //!
 //! | `serving` holds              | meaning                       | it may last for |
 //! | ---------------------------- | ----------------------------- | --------------- |
@@ -27,7 +27,7 @@ use crate::{Backoff, stats, sys};
 const ONE_TICKET: u32 = 1 << 8;
 /// The next four bits count attempts, and the lowest four hold a [`Lease`].
 const ONE_ATTEMPT: u32 = 1 << 4;
-/// The most attempts that one tenure can count.
+/// The most attempts with priority that the word can count.
 pub(super) const MOST_ATTEMPTS: u32 = ONE_TICKET / ONE_ATTEMPT - 1;
 
 /// A waiter yields until the line has stood still for this long, and then sleeps.
@@ -35,7 +35,7 @@ pub(super) const MOST_ATTEMPTS: u32 = ONE_TICKET / ONE_ATTEMPT - 1;
 const YIELD_FOR: Duration = Duration::from_micros(500);
 /// Each sleep is this share of the time that the line has stood still.
 const NAP_SHARE: u32 = 8;
-/// A ticket's owner must wake in time to begin its tenure.
+/// A ticket's owner must wake in time to take its priority.
 const LONGEST_NAP_IN_LINE: Duration = Duration::from_millis(1);
 
 /// For how long the others stand aside for one attempt: 3 ms, doubled this often.
@@ -70,13 +70,13 @@ impl Serving {
         self.0 & !(ONE_TICKET - 1)
     }
 
-    /// How many attempts the head has begun in its tenure.
+    /// How many attempts the head has begun with priority.
     pub(super) fn attempts(self) -> u32 {
         self.0 % ONE_TICKET / ONE_ATTEMPT
     }
 
     #[inline]
-    fn is_tenure(self) -> bool {
+    fn has_priority(self) -> bool {
         !self.0.is_multiple_of(ONE_TICKET)
     }
 
@@ -87,8 +87,8 @@ impl Serving {
 
 pub(super) struct Line {
     tickets: AtomicU32,
-    /// A tenure is stored and looked for with `SeqCst`, so an attempt that begins
-    /// during one sees it. Neither word publishes any data.
+    /// Priority is stored and looked for with `SeqCst`, so an attempt that begins
+    /// later sees it. Neither word publishes any data.
     serving: AtomicU32,
 }
 
@@ -104,8 +104,8 @@ impl Line {
     }
 
     #[inline]
-    pub(super) fn has_tenure(&self) -> bool {
-        self.serving().is_tenure()
+    pub(super) fn has_priority(&self) -> bool {
+        self.serving().has_priority()
     }
 
     /// Draws a ticket and waits until it is served, or until it has been passed over.
@@ -132,13 +132,13 @@ impl Line {
         let _ = self.serving.compare_exchange(seen.0, next, Relaxed, Relaxed);
     }
 
-    /// Stands aside until there is no tenure.
-    pub(super) fn wait_out_tenure(&self) {
+    /// Stands aside until nobody has priority.
+    pub(super) fn wait_out_priority(&self) {
         let (arrival, mut first) = (sys::now(), None);
         self.wait_while(Duration::MAX, |serving| {
             // Heads may follow each other for ever, and must not starve us.
             let is_first = *first.get_or_insert(serving.ticket()) == serving.ticket();
-            serving.is_tenure() && (is_first || sys::now() - arrival < Lease::LEAST.length())
+            serving.has_priority() && (is_first || sys::now() - arrival < Lease::LEAST.length())
         });
     }
 
@@ -150,7 +150,7 @@ impl Line {
     ) -> Serving {
         let (backoff, mut watched) = (Backoff::new(), None);
         loop {
-            // In this order, the value is known to have lasted until `now`.
+            // The clock is read first, so that the value is known to have lasted until `now`.
             let (now, serving) = (sys::now(), self.serving());
             if !must_wait(serving) {
                 return serving;

@@ -84,11 +84,11 @@ pub fn retry_with<T, R>(mut value: T, mut attempt: impl FnMut(T) -> Result<R, T>
 pub fn retry_at_most<R>(
     attempts: u32,
     mut attempt: impl FnMut() -> Option<R>,
-) -> Result<R, GaveUp> {
-    let mut left = attempts.checked_sub(1).ok_or(GaveUp { attempts })?;
+) -> Result<R, OutOfAttempts> {
+    let mut left = attempts.checked_sub(1).ok_or(OutOfAttempts { attempts })?;
     retry(|| match attempt() {
         Some(result) => Some(Ok(result)),
-        None if left == 0 => Some(Err(GaveUp { attempts })),
+        None if left == 0 => Some(Err(OutOfAttempts { attempts })),
         None => {
             left -= 1;
             None
@@ -99,19 +99,23 @@ pub fn retry_at_most<R>(
 /// The error of [`retry_at_most`]: every attempt failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct GaveUp {
+pub struct OutOfAttempts {
     /// How many were made.
     pub attempts: u32,
 }
 
-impl fmt::Display for GaveUp {
+/// Another name for [`OutOfAttempts`].
+#[doc(hidden)]
+pub type GaveUp = OutOfAttempts;
+
+impl fmt::Display for OutOfAttempts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.attempts == 1 { "" } else { "s" };
         write!(f, "gave up after {} attempt{plural}", self.attempts)
     }
 }
 
-impl core::error::Error for GaveUp {}
+impl core::error::Error for OutOfAttempts {}
 
 /// Replaces the value with `f(value)`, and returns the previous one.
 ///

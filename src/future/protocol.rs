@@ -39,7 +39,7 @@ use super::word::{CLOSED, MOST_PERMITS, OVERTAKES, QUEUED, Refusal, Word};
 use crate::sys::Checkpoint;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU8, AtomicU32, AtomicU64};
-use crate::ticket::{self, Latched, Left, Patience, Place, ThreadOrTask, Ticket};
+use crate::ticket::{self, Latched, Left, Place, ShortRetry, ThreadOrTask, Ticket};
 use crate::tuned::Policy;
 use crate::{cas, jitter, sys};
 
@@ -56,7 +56,7 @@ pub(super) struct Request {
 }
 
 // The times in a `Plan` count from this instant, which is set at first use.
-ticket::lines!(Request, woken by ThreadOrTask, beside Option<Instant> = None);
+ticket::lines!(Request, woken by ThreadOrTask, beside Option<Instant>);
 
 pub(super) type Line = ticket::Line<Request>;
 
@@ -71,7 +71,7 @@ pub(crate) struct Permits {
     /// Written under the latch.
     serve_at: AtomicU32,
     most_overtakes: u16,
-    pub(super) patience: Patience,
+    pub(super) short_retry: ShortRetry,
     plan: Latched<Plan>,
     pub(super) checkpoint: Checkpoint,
 }
@@ -92,7 +92,7 @@ impl Permits {
             word: AtomicU64::new(Word::of_permits(permits as u64)),
             serve_at: AtomicU32::new(0),
             most_overtakes: if let Some(most) = P::OVERTAKES { most } else { u16::MAX },
-            patience: Patience::new(),
+            short_retry: ShortRetry::new(),
             plan: Latched::new(Plan::FIRST),
             checkpoint: Checkpoint::new(),
         }
@@ -295,7 +295,7 @@ impl Permits {
 
 /// Nanoseconds on a clock that wraps.
 fn now(line: &mut Line) -> u32 {
-    // There `Instant::now` may panic. A clock that stands still leads to the longest turns.
+    // On wasm, `Instant::now` may panic. A clock that stands still leads to the longest turns.
     if cfg!(target_family = "wasm") {
         return 0;
     }

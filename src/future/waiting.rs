@@ -39,7 +39,7 @@ impl Permits {
         match first {
             Ok(false) => ticket::retry(look),
             // A line is a sign that the holders are not running.
-            Err(Refusal::TooFew) if !self.has_line() => self.patience.retry(look),
+            Err(Refusal::TooFew) if !self.has_line() => self.short_retry.run(look),
             _ => ends_race(first),
         }?
     }
@@ -88,7 +88,7 @@ impl Permits {
     }
 
     fn visit_line(&self, place: Pin<&Place<Request>>, waker: Option<Waker>) -> Option<Outcome> {
-        // In this order, so that no waker is dropped under the latch.
+        // The line is declared last, so that it is closed before any waker is dropped.
         let (_old_waker, mut line);
         line = self.line();
         if outcome_of(place).is_none() {

@@ -19,7 +19,7 @@ pub(crate) fn note_contention() -> u64 {
 }
 
 /// Running averages in nanoseconds, for the lock that last used an entry of the table.
-#[derive(Clone, Copy)]
+#[derive(Default)]
 pub(crate) struct Costs {
     lock: usize,
     /// From reserving the lock until the head has it.
@@ -38,13 +38,10 @@ fn average(old: u64, sample: u64) -> u64 {
 }
 
 impl Costs {
-    pub(super) const UNKNOWN: Self =
-        Self { lock: 0, hand_over: 0, cold_section: 0, cold_since: None };
-
     /// These costs, forgotten unless they are for the lock at `address`.
     pub(super) fn of(&mut self, address: usize) -> &mut Self {
         if self.lock != address {
-            *self = Self { lock: address, ..Self::UNKNOWN };
+            *self = Self { lock: address, ..Self::default() };
         }
         self
     }

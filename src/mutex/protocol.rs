@@ -86,7 +86,7 @@ pub(super) fn is_unheld(state: u8) -> bool {
     matches!(state, FREE | RESERVED)
 }
 
-// Aligned so that the three never straddle two cache lines.
+// It is aligned so that its three fields never straddle two cache lines.
 #[repr(align(4))]
 pub(crate) struct Lock<P> {
     pub(super) state: AtomicU8,
@@ -217,7 +217,8 @@ impl<P: Policy> Lock<P> {
             None => self.set_flags(0),
             Some(next) if held => self.start_turn(next, QUEUED | ASLEEP),
             Some(next) => {
-                // The turn runs on, or timeouts ahead could renew it for ever.
+                // The next head inherits what is left of this turn. With a new turn, a stream
+                // of heads that time out could put off the hand-over for ever.
                 next.data.turn_start.set(ticket.data.turn_start.get());
                 line.wake(next); // Invariant 5.
             }
@@ -290,8 +291,8 @@ impl<P: Policy> Lock<P> {
         }
     }
 
-    // Every call in here is a tail call, so it saves no registers. While threads
-    // wait in line, this is the fast path.
+    // This is the fast path while threads wait in line. Every call in it is a tail call,
+    // so that it need not save any registers.
     #[inline(never)]
     fn unlock_counting(&self) {
         let count = self.overtakes.load(Relaxed);
@@ -355,8 +356,8 @@ impl<P: Policy> Lock<P> {
         if head.is_some() {
             self.flags.fetch_and(!ASLEEP, Relaxed);
         } else {
-            // The head timed out or was lost to `fork`. The
-            // next to draw a ticket needs the latch, so it will see that the lock is free.
+            // The head has timed out, or was lost in a fork. The next thread to draw a ticket
+            // needs the latch that we hold, so it will see that the lock is free.
             self.set_flags(0);
         }
         self.state.store(head.map_or(FREE, |_| for_head), Release);

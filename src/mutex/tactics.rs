@@ -173,7 +173,7 @@ impl HeadSight {
 /// The head's judgement, once it has seen something to go by.
 pub(super) fn is_full(sight: &HeadSight) -> Option<bool> {
     let can_judge = !sight.is_fifo && sight.watched > 0 && (sight.unlocks > 0 || sight.is_free);
-    // The first of those sections began before it was watching.
+    // One unlock is left out, because its section began before the head was watching.
     can_judge.then(|| sight.watched <= sight.time_with_more(sight.unlocks.saturating_sub(1)))
 }
 

@@ -31,7 +31,7 @@ pub(crate) struct Waiter {
 // SAFETY: see above.
 unsafe impl Sync for Waiter {}
 
-ticket::lines!(Waiter, woken by Signal, beside Costs = Costs::UNKNOWN);
+ticket::lines!(Waiter, woken by Signal, beside Costs);
 
 pub(super) type Line = ticket::Line<Waiter>;
 

@@ -143,7 +143,7 @@ impl State {
         } else {
             sys::yield_now();
         }
-        // Holding nothing, we are never told to restart.
+        // This cannot fail, because a transaction that holds nothing is never told to restart.
         let _ = self.acquire(lost, caller);
         self.release_all();
         // Only owners are wounded, and each release came after any wound for it.

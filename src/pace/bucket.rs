@@ -208,7 +208,7 @@ impl<C: Clock> Bucket<C> {
         if tokens > capacity { Err(Refused::OverCapacity { capacity }) } else { Ok(()) }
     }
 
-    /// Returns a place in line if the tokens are not there yet.
+    /// Returns a place among the waiters if the tokens are not there yet.
     #[inline]
     fn take_or_join(&self, tokens: u32) -> Result<Option<Place<'_, C>>, Refused> {
         self.check_capacity(tokens)?;

@@ -25,7 +25,7 @@ pub(super) type Id = u64;
 pub(super) struct Waiters {
     line: BTreeMap<Id, Waiter>,
     arrivals: Id,
-    /// The tokens of all that are in the line.
+    /// The tokens of all the waiters.
     owed: u64,
     /// The tokens of all that have ever joined.
     joined: u64,

@@ -61,7 +61,7 @@ impl<'a, C: Clock, H, L> Retry<'a, C, H, L> {
 
     /// When the attempts or the budget run out, joins `lane` instead of failing.
     /// There it gets `attempts` more, on a fresh schedule and free of the budget.
-    /// The deadline still holds, also while it waits its turn.
+    /// The deadline still holds, also while it waits in the lane.
     pub const fn escalate(mut self, lane: &'a Lane, attempts: u32) -> Self {
         self.rules.lane = Some((lane, attempts));
         self

@@ -144,7 +144,7 @@ impl<'r, C: Clock> Run<'r, C> {
             let admission = lane.enter_async(timer).await;
             self.end_pause(error, admission)
         };
-        // Boxed, or every run's future would be larger, and slower to move.
+        // Without the box, every run's future would be larger, and slower to move.
         Box::pin(wait).await
     }
 

@@ -1,31 +1,31 @@
 //! The reader-writer protocol: a mutex, called the *gate*, beside a word for the readers.
 //!
 //! A writer or an upgradable reader holds the gate throughout. A plain reader needs only a
-//! *token*, which is either one in the word's count or a [slot](super::slots). A reader that
+//! *badge*, which is either one in the word's count or a [slot](super::slots). A reader that
 //! is refused waits in the gate's line. Whoever ends a write, or gets the gate only to read,
 //! *admits* every reader in that line. The first time, that only wakes a reader to try again,
-//! because a writer would have to wait for a sleeper that had a token. If it is refused
-//! again, its second ticket gets a token. A fair unlock gives every ticket one.
+//! because a writer would have to wait for a sleeper that had a badge. If it is refused
+//! again, its second ticket gets a badge. A fair unlock gives every ticket one.
 //!
 //! | mode       | a reader may take | the gate's holder is                            |
 //! | ---------- | ----------------- | ----------------------------------------------- |
 //! | `OPEN`     | a slot or a count | anyone, or there is none                        |
-//! | `TRYING`   | a count           | a writer that will give up if it finds a token  |
-//! | `DRAINING` | nothing¹          | a writer that waits until the tokens are gone   |
+//! | `TRYING`   | a count           | a writer that will give up if it finds a badge  |
+//! | `DRAINING` | nothing¹          | a writer that waits until the badges are gone   |
 //! | `WRITING`  | nothing           | writing                                         |
 //!
-//! ¹ A recursive reader may take a count while there is another token.
+//! ¹ A recursive reader may take a count while there is another badge.
 //!
 //! Invariants:
 //!
 //! 1. Only the gate's holder changes the mode, and it leaves it `OPEN`.
-//! 2. In `WRITING` there is no token, and nobody else writes the word. So a write ends with
+//! 2. In `WRITING` there is no badge, and nobody else writes the word. So a write ends with
 //!    plain stores.
-//! 3. A slot is a token only while its group's bit is set in the word. The bits are cleared
+//! 3. A slot is a badge only while its group's bit is set in the word. The bits are cleared
 //!    only on the way into `WRITING`.
 //! 4. A reader fills its slot and then loads the word, and a writer leaves `OPEN` and then
 //!    loads the slots. All four are `SeqCst`, so at least one sees the other.
-//! 5. Tokens are alike, so a reader may give back another than the one it took.
+//! 5. Badges are alike, so a reader may give back another than the one it took.
 //! 6. No reader sleeps in line while the gate's holder only reads. Such a holder admits the
 //!    readers that are there, and a reader looks at the word again once it is in line.
 
@@ -46,7 +46,7 @@ const DRAINING: u32 = 2;
 const WRITING: u32 = 3;
 /// Readers have met on this lock. Until they do, slots would gain little.
 const SHARED: u32 = 0b100;
-/// Next come the bits of the groups whose slots are tokens, and then the count.
+/// Next come the bits of the groups whose slots are badges, and then the count.
 const GROUPS_SHIFT: u32 = 3;
 const ONE_READER: u32 = 1 << (GROUPS_SHIFT + u8::BITS);
 /// Half of the count's range. The rest is for the threads that are already on their way in.
@@ -65,7 +65,7 @@ fn open_groups(word: u32) -> u8 {
     if word & MODE == OPEN { groups(word) } else { 0 }
 }
 
-// Aligned so that the two never straddle two cache lines.
+// It is aligned so that its two fields never straddle two cache lines.
 #[repr(align(8))]
 pub(crate) struct Lock<P> {
     pub(crate) gate: mutex::Lock<P>,
@@ -86,26 +86,26 @@ impl<P: Policy> Lock<P> {
     #[inline]
     pub(crate) fn try_read(&self, read: Read) -> bool {
         let word = self.word.load(Relaxed);
-        let has_token =
+        let has_badge =
             if word == OPEN { self.try_count(OPEN, 0) } else { self.try_take_slot(word) };
-        has_token || self.try_read_slowly(read)
+        has_badge || self.try_read_slowly(read)
     }
 
     #[inline]
     fn try_take_slot(&self, word: u32) -> bool {
         let Some(group) = slots::fill(self.address(), open_groups(word)) else { return false };
         // Invariant 4. This also acquires the last write.
-        let is_token = open_groups(self.word.load(SeqCst)) & group != 0;
-        if !is_token {
+        let is_badge = open_groups(self.word.load(SeqCst)) & group != 0;
+        if !is_badge {
             self.withdraw_slot();
         }
-        is_token
+        is_badge
     }
 
     #[cold]
     fn withdraw_slot(&self) {
         if !self.try_empty_slot(|| u8::MAX) {
-            // SAFETY: a reader took our slot for its token, and so has left us its own.
+            // SAFETY: a reader took our slot for its badge, and so has left us its own.
             unsafe { self.unlock_read() };
         }
     }
@@ -157,7 +157,7 @@ impl<P: Policy> Lock<P> {
         })
     }
 
-    /// Returns whether it has a token. One that `is_owed` has, unless `deadline` is past.
+    /// Returns whether it has a badge. One that `is_owed` has, unless `deadline` is past.
     fn read_in_line(&self, read: Read, is_owed: bool, deadline: Option<Instant>) -> bool {
         let outcome = self.gate.share_in_line(is_owed, deadline, || {
             fence(SeqCst); // Invariant 6. Pairs with the fence in `keep_gate`.
@@ -217,7 +217,7 @@ impl<P: Policy> Lock<P> {
 
     /// # Safety
     ///
-    /// The caller has a token.
+    /// The caller has a badge.
     #[inline]
     pub(crate) unsafe fn unlock_read(&self) {
         if self.try_empty_slot(|| groups(self.word.load(Relaxed))) {
@@ -226,7 +226,7 @@ impl<P: Policy> Lock<P> {
         let address = self.address();
         // Releasing pairs with the Acquire of `try_begin_write`, and SeqCst with a sleeping writer.
         let word = if slots::GUARDS_MAY_MOVE {
-            self.give_back_any_token()
+            self.give_back_any_badge()
         } else {
             self.word.fetch_sub(ONE_READER, SeqCst)
         };
@@ -247,10 +247,10 @@ impl<P: Policy> Lock<P> {
         is_emptied
     }
 
-    /// The caller's token may be another thread's slot (invariant 5). Returns a word that
+    /// The caller's badge may be another thread's slot (invariant 5). Returns a word that
     /// says whether to wake a writer.
     #[inline]
-    fn give_back_any_token(&self) -> u32 {
+    fn give_back_any_badge(&self) -> u32 {
         let address = self.address();
         loop {
             let word = self.word.load(Relaxed);
@@ -283,7 +283,7 @@ impl<P: Policy> Lock<P> {
 
 // Writers. The caller of each of these holds the gate.
 impl<P: Policy> Lock<P> {
-    /// Goes from `word` to `WRITING`, if that is still the word. It must have no tokens.
+    /// Goes from `word` to `WRITING`, if that is still the word. It must have no badges.
     #[inline]
     fn try_begin_write(&self, word: u32) -> bool {
         self.word.compare_exchange(word, (word & SHARED) | WRITING, Acquire, Relaxed).is_ok()
@@ -334,7 +334,7 @@ impl<P: Policy> Lock<P> {
         is_writing
     }
 
-    /// Goes back to `OPEN`, with a token for the caller if it `reads_on`.
+    /// Goes back to `OPEN`, with a badge for the caller if it `reads_on`.
     ///
     /// # Safety
     ///
@@ -345,7 +345,7 @@ impl<P: Policy> Lock<P> {
         self.word.store(word, Release); // Invariant 2.
     }
 
-    /// Takes a token while the mode is `OPEN`. The gate orders it between two writes.
+    /// Takes a badge while the mode is `OPEN`. The gate orders it between two writes.
     #[inline]
     pub(crate) fn add_reader(&self) {
         self.word.fetch_add(ONE_READER, Relaxed);
@@ -355,7 +355,7 @@ impl<P: Policy> Lock<P> {
 /// What the models need to tell that they have reached a path.
 #[cfg(feature = "model")]
 impl<P: Policy> Lock<P> {
-    pub(crate) fn has_slot_tokens(&self) -> bool {
+    pub(crate) fn has_slot_badges(&self) -> bool {
         slots::is_any_filled(self.address(), groups(self.word.load(Relaxed)))
     }
 }

@@ -83,7 +83,7 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
     }
 }
 
-// SAFETY: a writer holds the gate and has seen every token gone, and no reader gets one until
+// SAFETY: a writer holds the gate and has seen every badge gone, and no reader gets one until
 // the write has ended with Release. Waiters borrow the lock, so its lines are empty when it moves.
 unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<RECURSIVE, P> {
     const INIT: Self = Self(Lock::new());
@@ -105,7 +105,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
 
     #[inline]
     unsafe fn unlock_shared(&self, _: Guard) {
-        // SAFETY: the caller has a token.
+        // SAFETY: the caller has a badge.
         unsafe { self.0.unlock_read() }
     }
 
@@ -145,7 +145,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
 unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURSIVE, P> {
     #[inline]
     unsafe fn unlock_shared_fair(&self, _: Guard) {
-        // SAFETY: the caller has a token. A writer that waits for it cannot be overtaken.
+        // SAFETY: the caller has a badge. A writer that waits for it cannot be overtaken.
         unsafe { self.0.unlock_read() }
     }
 
@@ -162,7 +162,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
     #[track_caller]
     unsafe fn bump_shared(&self, _: &mut Guard) {
         if self.0.is_draining() {
-            // SAFETY: the caller has a token.
+            // SAFETY: the caller has a badge.
             unsafe { self.0.unlock_read() };
             Caller::get().waits(Kind::Read, || self.0.read_contended(Self::READ, None));
         }
@@ -179,7 +179,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
     }
 }
 
-// SAFETY: as above. The caller has its token before it releases the gate.
+// SAFETY: as above. The caller has its badge before it releases the gate.
 unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockDowngrade for RawRwLock<RECURSIVE, P> {
     #[inline]
     unsafe fn downgrade(&self, _: Guard) -> Guard {

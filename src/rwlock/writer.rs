@@ -1,6 +1,6 @@
 //! How a writer waits for the last readers to leave.
 //!
-//! A reader may not touch the lock once it has given back its token, because the writer may
+//! A reader may not touch the lock once it has given back its badge, because the writer may
 //! free it. So a writer that is going to sleep says so in a static table of counts.
 //!
 //! A reader empties its slot and then loads that count with no fence between, as in the mutex's

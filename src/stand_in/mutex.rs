@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use std::time::Instant;
 
-use crate::sys::checker::{self, Slot, sync};
+use crate::sys::checker::{self, PerExecution, sync};
 
 #[derive(Default)]
 struct State {
@@ -35,11 +35,11 @@ impl State {
     }
 }
 
-pub(crate) struct Lock<P>(Slot<State>, PhantomData<fn() -> P>);
+pub(crate) struct Lock<P>(PerExecution<State>, PhantomData<fn() -> P>);
 
 impl<P> Lock<P> {
     pub(crate) const fn new() -> Self {
-        Self(Slot::new(), PhantomData)
+        Self(PerExecution::new(), PhantomData)
     }
 
     pub(crate) fn lock(&self) {
@@ -79,7 +79,7 @@ impl<P> Lock<P> {
     pub(crate) unsafe fn unlock(&self) {
         if !checker::has_failed() {
             let state = self.0.get();
-            // This fails. Without a step here, loom would never let a try find the lock held.
+            // This try always fails, but it is a step. Without one, loom would never let a try find the lock held.
             #[cfg(loom)]
             drop(state.mutex.try_lock());
             drop(state.guard.take());

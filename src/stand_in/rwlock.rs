@@ -1,8 +1,8 @@
 //! The reader-writer lock is made of mutexes, on which a checker blocks a thread at no cost.
 //!
 //! As in the real lock, writers and upgradable readers hold the *gate*. A reader passes through
-//! the *door*, and there locks a new mutex, its *token*. A writer keeps the door, and waits for
-//! every token. So a recursive read deadlocks here wherever it could in the real lock.
+//! the *door*, and there locks a new mutex, its *badge*. A writer keeps the door, and waits for
+//! every badge. So a recursive read deadlocks here wherever it could in the real lock.
 
 use core::cell::{Cell, RefCell};
 use core::num::NonZeroUsize;
@@ -13,7 +13,7 @@ use std::vec::Vec;
 use super::mutex::{self, time_out};
 use crate::rwlock::Read;
 use crate::stats::Caller;
-use crate::sys::checker::{self, Checkpoint, Slot};
+use crate::sys::checker::{self, Checkpoint, PerExecution};
 
 /// Why the door is held, if it is held for more than a moment.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -24,7 +24,7 @@ enum Mode {
     Writing,
 }
 
-struct Token {
+struct Badge {
     mutex: mutex::Lock<()>,
     reader: Option<NonZeroUsize>,
     is_held: Cell<bool>,
@@ -34,21 +34,21 @@ struct Token {
 struct State {
     mode: Cell<Mode>,
     /// Those that are held, and those that no writer has yet been ordered after.
-    tokens: RefCell<Vec<Rc<Token>>>,
+    badges: RefCell<Vec<Rc<Badge>>>,
 }
 
 impl State {
-    fn held_token(&self, prefers: impl Fn(&Token) -> bool) -> Option<Rc<Token>> {
-        let tokens = self.tokens.borrow();
-        tokens
+    fn held_badge(&self, prefers: impl Fn(&Badge) -> bool) -> Option<Rc<Badge>> {
+        let badges = self.badges.borrow();
+        badges
             .iter()
-            .filter(|token| token.is_held.get())
-            .max_by_key(|token| prefers(token))
+            .filter(|badge| badge.is_held.get())
+            .max_by_key(|badge| prefers(badge))
             .cloned()
     }
 
     fn has_readers(&self) -> bool {
-        self.held_token(|_| true).is_some()
+        self.held_badge(|_| true).is_some()
     }
 }
 
@@ -57,13 +57,13 @@ pub(crate) struct Lock<P> {
     door: mutex::Lock<P>,
     /// Orders a reader that passes a waiting writer, and so the door, after the last write.
     written: Checkpoint,
-    state: Slot<State>,
+    state: PerExecution<State>,
 }
 
 impl<P> Lock<P> {
     pub(crate) const fn new() -> Self {
         let [gate, door] = [const { mutex::Lock::new() }; _];
-        Self { gate, door, written: Checkpoint::new(), state: Slot::new() }
+        Self { gate, door, written: Checkpoint::new(), state: PerExecution::new() }
     }
 
     pub(crate) fn try_read(&self, read: Read) -> bool {
@@ -103,10 +103,10 @@ impl<P> Lock<P> {
 
     pub(crate) fn add_reader(&self) {
         let (mutex, reader) = (mutex::Lock::new(), checker::try_thread_id());
-        let token = Rc::new(Token { mutex, reader, is_held: Cell::new(true) });
-        // Listed first, because a writer may run while the checker locks it.
-        self.state.get().tokens.borrow_mut().push(token.clone());
-        token.mutex.lock();
+        let badge = Rc::new(Badge { mutex, reader, is_held: Cell::new(true) });
+        // It is listed first, because a writer may run while the checker locks it.
+        self.state.get().badges.borrow_mut().push(badge.clone());
+        badge.mutex.lock();
     }
 
     /// # Safety
@@ -115,30 +115,30 @@ impl<P> Lock<P> {
     pub(crate) unsafe fn unlock_read(&self) {
         if !checker::has_failed() {
             let me = checker::try_thread_id();
-            let token = self.state.get().held_token(|token| token.reader == me);
-            let token = token.expect("the lock has a reader");
-            token.is_held.set(false);
-            // SAFETY: it was held, and tokens are alike.
-            unsafe { token.mutex.unlock() };
+            let badge = self.state.get().held_badge(|badge| badge.reader == me);
+            let badge = badge.expect("the lock has a reader");
+            badge.is_held.set(false);
+            // SAFETY: it was held, and badges are alike.
+            unsafe { badge.mutex.unlock() };
         }
     }
 
-    /// Begins a write, if it `gets` every token. The caller has the door.
-    fn drain(&self, gets: impl Fn(&Token) -> bool) -> bool {
+    /// Begins a write, if it `gets` every badge. The caller has the door.
+    fn drain(&self, gets: impl Fn(&Badge) -> bool) -> bool {
         let state = self.state.get();
-        while let Some(token) = { state.tokens.borrow().first().cloned() } {
-            if !gets(&token) {
+        while let Some(badge) = { state.badges.borrow().first().cloned() } {
+            if !gets(&badge) {
                 // SAFETY: see above.
                 unsafe { self.door.unlock() };
                 return false;
             }
             // SAFETY: we have just got it.
-            unsafe { token.mutex.unlock() };
-            // A reader that has not locked its token yet is still to be waited for.
-            if token.is_held.get() {
+            unsafe { badge.mutex.unlock() };
+            // A reader that has not locked its badge yet is still to be waited for.
+            if badge.is_held.get() {
                 checker::yield_now();
             } else {
-                state.tokens.borrow_mut().remove(0);
+                state.badges.borrow_mut().remove(0);
             }
         }
         state.mode.set(Mode::Writing);
@@ -147,7 +147,7 @@ impl<P> Lock<P> {
 
     pub(crate) fn try_upgrade(&self) -> bool {
         self.door.lock(); // We hold the gate, so only a passing reader can have it.
-        self.drain(|token| token.mutex.try_lock())
+        self.drain(|badge| badge.mutex.try_lock())
     }
 
     pub(crate) fn upgrade(&self, _: Caller, deadline: impl FnOnce() -> Option<Instant>) -> bool {
@@ -156,7 +156,7 @@ impl<P> Lock<P> {
         }
         self.door.lock();
         self.state.get().mode.set(Mode::Draining);
-        self.drain(|token| token.mutex.lock_contended(None))
+        self.drain(|badge| badge.mutex.lock_contended(None))
     }
 
     /// # Safety

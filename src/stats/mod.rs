@@ -66,7 +66,7 @@ pub enum Kind {
     Write,
     /// An async mutex, reader-writer lock or semaphore.
     Async,
-    /// An `Arbiter`, after a failed attempt or while another thread has the right of way.
+    /// An `Arbiter`, after a failed attempt or while it stands aside for another thread.
     Arbiter,
 }
 

@@ -5,7 +5,7 @@
 //! are safe but invisible, and a primitive tells the checker of each step that others can see.
 //!
 //! The checker's objects last for one execution and have no `const` constructors. So a
-//! primitive has only a [`Slot`], and its objects are made at their first use in each execution.
+//! primitive has only a [`PerExecution`], and its objects are made at their first use in each execution.
 
 use core::any::Any;
 use core::cell::{Cell, RefCell};
@@ -72,9 +72,9 @@ fn execution() -> Option<usize> {
 }
 
 /// Names one `T` in each execution.
-pub(crate) struct Slot<T>(AtomicUsize, PhantomData<fn() -> T>);
+pub(crate) struct PerExecution<T>(AtomicUsize, PhantomData<fn() -> T>);
 
-impl<T: Default + Any> Slot<T> {
+impl<T: Default + Any> PerExecution<T> {
     pub(crate) const fn new() -> Self {
         Self(AtomicUsize::new(0), PhantomData)
     }
@@ -93,7 +93,7 @@ impl<T: Default + Any> Slot<T> {
             let value =
                 values.entry(self.0.load(Relaxed)).or_insert_with(|| Box::new(T::default()));
             // SAFETY: the box is freed only when a later execution has begun.
-            unsafe { &*core::ptr::from_ref(value.downcast_ref().expect("a slot has one type")) }
+            unsafe { &*core::ptr::from_ref(value.downcast_ref().expect("a key has one type")) }
         })
     }
 }
@@ -104,14 +104,14 @@ pub(crate) fn has_failed() -> bool {
 }
 
 /// A state that threads change in single steps, and can wait on.
-pub(crate) struct Monitor<S>(Slot<(sync::Mutex<(S, Sleepers)>, sync::Condvar)>);
+pub(crate) struct Monitor<S>(PerExecution<(sync::Mutex<(S, Sleepers)>, sync::Condvar)>);
 
 #[derive(Default)]
 struct Sleepers(bool);
 
 impl<S: Default + Any> Monitor<S> {
     pub(crate) const fn new() -> Self {
-        Self(Slot::new())
+        Self(PerExecution::new())
     }
 
     /// Takes one step that lets no waiter go on.

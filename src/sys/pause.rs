@@ -10,7 +10,7 @@ const NOMINAL_PAUSE_PICOS: u32 = cfg_select! {
         target_arch = "powerpc64",
         target_arch = "s390x",
     ) => 500,
-    // The middle of the range on x86.
+    // This is the middle of the range on x86.
     _ => 20_000,
 };
 
@@ -32,7 +32,7 @@ fn spin(pauses: u64) {
     let mut done = 0;
     for pause in 0..pauses {
         core::hint::spin_loop();
-        // That is nothing at all on some targets, and an empty loop would be deleted.
+        // On some targets that hint compiles to nothing, and an empty loop would be deleted.
         // SAFETY: it is a local variable.
         unsafe { (&raw mut done).write_volatile(pause) };
     }

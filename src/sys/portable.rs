@@ -45,7 +45,7 @@ pub(crate) fn has_other_cpus() -> bool {
 
 /// How many CPUs the process had when first asked, or two if the system will not say.
 pub(crate) fn cpus() -> usize {
-    // No `LazyLock`, in which a stopped thread would stop the lock-free callers too.
+    // This is no `LazyLock`, in which a stopped thread would stop the lock-free callers too.
     static CPUS: AtomicUsize = AtomicUsize::new(0);
     if CPUS.load(Relaxed) == 0 {
         CPUS.store(std::thread::available_parallelism().map_or(2, NonZeroUsize::get), Relaxed);

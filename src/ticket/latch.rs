@@ -3,8 +3,21 @@
 //! Drawing a ticket takes the latch, so the latch must not starve anyone either.
 //! Yet a strictly fair one would form a convoy behind each preempted holder. So
 //! threads race for a word, and the losers join an MCS queue, which takes one
-//! swap and cannot be lost. The first in that queue sets `CLAIMED` once it is
-//! running, and from then on nobody else can take the word.
+//! swap and cannot be lost. The first in that queue claims the word once it is running.
+//!
+//! | `word`           | who may take it | what a release does            |
+//! | ---------------- | --------------- | ------------------------------ |
+//! | `FREE`           | anyone          |                                |
+//! | `HELD`           | nobody          | makes it `FREE`                |
+//! | `HELD + CLAIMED` | nobody          | makes it `CLAIMED`, and wakes  |
+//! | `CLAIMED`        | the first loser |                                |
+//!
+//! Invariants:
+//!
+//! 1. Exclusion rests on `word` alone.
+//! 2. Only the first loser adds `CLAIMED`, and only it sleeps on the word. It clears the claim
+//!    by taking the word, before the next loser becomes the first.
+//! 3. A loser's node stays alive until it has left the queue or has promoted the next.
 
 use core::ptr;
 
@@ -82,7 +95,7 @@ impl Latch {
             me.first.wait(Spin::NONE, None);
         }
 
-        // Only the first loser adds this bit, and taking the word clears it.
+        // We are the first loser now, so the bit is clear (invariant 2).
         self.word.fetch_add(CLAIMED, Relaxed);
         // The latch stands idle while it is claimed, so sleeping at once would stall everyone.
         let mut spin = Spin::up_to(SPIN_NANOS);
@@ -91,8 +104,8 @@ impl Latch {
             futex::wait(&self.word, HELD | CLAIMED, None);
         }
 
-        // Release: the next loser to find the queue empty must add its claim
-        // after ours was cleared.
+        // With Release, the next loser to find the queue empty adds its claim only
+        // after ours was cleared (invariant 2).
         if self.last_loser.compare_exchange(me_ptr, ptr::null_mut(), Release, Relaxed).is_err() {
             me.linked.wait(Spin::up_to(SPIN_NANOS), None);
             // SAFETY: the next loser stays until `first` is raised.

@@ -23,8 +23,8 @@
 
 mod chain;
 mod latch;
-mod patience;
 mod place;
+mod short_retry;
 mod signal;
 mod spin;
 mod task;
@@ -36,10 +36,10 @@ use core::ptr::NonNull;
 
 pub(crate) use chain::Chain;
 use latch::Latch;
-pub(crate) use patience::Patience;
-#[cfg(feature = "future")]
-pub(crate) use patience::retry;
 pub(crate) use place::{Left, Place};
+pub(crate) use short_retry::ShortRetry;
+#[cfg(feature = "future")]
+pub(crate) use short_retry::retry;
 pub(crate) use signal::{Signal, deadline_after, has_passed};
 pub(crate) use spin::Spin;
 pub(crate) use task::ThreadOrTask;
@@ -56,7 +56,7 @@ pub(crate) trait Kind: Sized + Sync + 'static {
     /// How the owner is woken.
     type Signal: Waking;
     /// What each latch of the table guards besides its lines.
-    type State: Send;
+    type State: Default + Send;
 
     fn queues_at(address: usize) -> &'static Queues<Self>;
 }
@@ -154,15 +154,33 @@ impl<T: Kind> Link<T> {
 pub(crate) struct Queues<T: Kind> {
     latch: Latch,
     heads: Branches<T>,
-    state: UnsafeCell<T::State>,
+    state: UnsafeCell<Lazy<T::State>>,
+}
+
+/// An `Option` whose `None` is all zeroes, so that a table of them takes no room in the binary.
+#[repr(u8)]
+enum Lazy<T> {
+    Unset = 0,
+    Set(T),
+}
+
+impl<T: Default> Lazy<T> {
+    fn get(&mut self) -> &mut T {
+        loop {
+            match self {
+                Self::Unset => *self = Self::Set(T::default()),
+                Self::Set(value) => return value,
+            }
+        }
+    }
 }
 
 // SAFETY: the latch guards the links and the state, and other threads get only `&T`.
 unsafe impl<T: Kind> Sync for Queues<T> {}
 
 impl<T: Kind> Queues<T> {
-    pub(crate) const fn new(state: T::State) -> Self {
-        Self { latch: Latch::new(), heads: Branches::new(), state: UnsafeCell::new(state) }
+    pub(crate) const fn new() -> Self {
+        Self { latch: Latch::new(), heads: Branches::new(), state: UnsafeCell::new(Lazy::Unset) }
     }
 
     fn open(&'static self, key: usize) -> Line<T> {
@@ -174,16 +192,16 @@ impl<T: Kind> Queues<T> {
 /// Makes a type a [`Kind`], with a table of lines of its own.
 macro_rules! lines {
     ($kind:ty, woken by $signal:ty) => {
-        $crate::ticket::lines!($kind, woken by $signal, beside () = ());
+        $crate::ticket::lines!($kind, woken by $signal, beside ());
     };
-    ($kind:ty, woken by $signal:ty, beside $state:ty = $initial:expr) => {
+    ($kind:ty, woken by $signal:ty, beside $state:ty) => {
         impl $crate::ticket::Kind for $kind {
             type Signal = $signal;
             type State = $state;
 
             fn queues_at(address: usize) -> &'static $crate::ticket::Queues<Self> {
                 use $crate::ticket::Queues;
-                $crate::sys::address_table!(fn table() -> Queues<$kind> = Queues::new($initial));
+                $crate::sys::address_table!(fn table() -> Queues<$kind> = Queues::new());
                 table(address)
             }
         }
@@ -221,7 +239,7 @@ impl<T: Kind> Line<T> {
     /// The state that all lines behind this latch share.
     pub(crate) fn with_state<R>(&mut self, action: impl FnOnce(&mut T::State) -> R) -> R {
         // SAFETY: we hold the latch, and `&mut self` rules out a nested call.
-        self.queues.state.with_mut(|state| action(unsafe { &mut *state }))
+        self.queues.state.with_mut(|state| action(unsafe { &mut *state }.get()))
     }
 
     /// Works on the line for another `key` behind the same latch.

@@ -26,7 +26,7 @@ pub(crate) fn yield_if_cheap() -> bool {
     const MOST_SKIPS: u32 = 65_536;
     /// Each fast yield forgives this share of the penalty.
     const FORGIVEN_SHARE: u32 = 256;
-    // Only hints, so a lost update does no harm.
+    // These are only hints, so a lost update does no harm.
     sys::global!(fn hints() -> [AtomicU32; 2] = [AtomicU32::new(0), AtomicU32::new(FEWEST_SKIPS)]);
     // To a protocol, yields before a sleep are only more looks, so the models make none.
     if !sys::overrule(true, &[false], u32::MAX) {

@@ -11,6 +11,7 @@ pub mod flags;
 mod plot;
 mod report;
 mod run;
+mod summary;
 mod tasks;
 mod work;
 
@@ -19,5 +20,6 @@ pub use exit::exit_code;
 pub use plot::{Plot, Scale};
 pub use report::{Row, fill_in, markdown, read_csv, table, write_csv};
 pub use run::{Plan, Probe, Sample, beside_busy_threads, is_winding_down, run, run_until};
+pub use summary::{LOSS, Spread, cpu, verdict};
 pub use tasks::{end_task_wait, run_tasks};
 pub use work::Work;

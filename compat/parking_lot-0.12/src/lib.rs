@@ -9,10 +9,10 @@ compile_error!(
 mod condvar;
 mod raw;
 
-pub use breakstep::{Once, OnceState};
-pub use condvar::{Condvar, WaitTimeoutResult};
 #[cfg(feature = "stats")]
 pub use breakstep::stats;
+pub use breakstep::{Once, OnceState};
+pub use condvar::{Condvar, WaitTimeoutResult};
 pub use lock_api;
 #[cfg(feature = "arc_lock")]
 pub use lock_api::{

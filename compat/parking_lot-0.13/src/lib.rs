@@ -6,6 +6,8 @@ compile_error!(
      (`cargo tree -e features -i parking_lot` shows what turns it on), or remove the [patch]."
 );
 
+#[cfg(feature = "stats")]
+pub use breakstep::stats;
 #[cfg(feature = "arc_lock")]
 pub use breakstep::{
     ArcMutexGuard, ArcReentrantMutexGuard, ArcRwLockReadGuard, ArcRwLockUpgradableReadGuard,
@@ -20,6 +22,4 @@ pub use breakstep::{
     ReentrantMutex, ReentrantMutexGuard, RwLock, RwLockReadGuard, RwLockUpgradableReadGuard,
     RwLockWriteGuard, WaitTimeoutResult,
 };
-#[cfg(feature = "stats")]
-pub use breakstep::stats;
 pub use lock_api;

@@ -16,7 +16,9 @@ fn a_wait_is_recorded_at_the_line_that_called_parking_lot() {
     assert!(lock.try_write_for(BRIEF).is_none());
 
     let sites = parking_lot_012::stats::snapshot().sites;
-    let mut lines = Vec::from_iter(sites.iter().flat_map(|site| site.location).map(|at| (at.file(), at.line())));
+    let mut lines = Vec::from_iter(
+        sites.iter().flat_map(|site| site.location).map(|at| (at.file(), at.line())),
+    );
     lines.sort();
     assert_eq!(lines, Vec::from_iter((first..first + 5).map(|line| (file!(), line))));
 }

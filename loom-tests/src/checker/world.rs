@@ -33,6 +33,7 @@ struct Thread {
     handle: Option<Handle>,
     status: Status,
     lost_races: u32,
+    fences: u32,
 }
 
 /// A static's address and, if it is thread-local, the thread.
@@ -78,7 +79,7 @@ pub(super) fn execute<S: 'static>(
     const COINS_TO_FREEZE: usize = 64;
     const COINS_TO_ADVISE: usize = 48;
     let is_loom = engine == Engine::Loom;
-    let thread = |_| Thread { handle: None, status: Status::Running, lost_races: 0 };
+    let thread = |_| Thread { handle: None, status: Status::Running, lost_races: 0, fences: 0 };
     let words = (0..if is_loom { WORDS } else { 0 }).map(|_| Default::default()).collect();
     WORLD.set(Some(ManuallyDrop::new(World {
         model,
@@ -205,6 +206,17 @@ pub(crate) fn count_lost_race() {
     if let Some(index) = current() {
         with(|world| world.threads[index].lost_races += 1);
     }
+}
+
+pub(crate) fn count_fence() {
+    if let Some(index) = current() {
+        with(|world| world.threads[index].fences += 1);
+    }
+}
+
+/// How many `SeqCst` fences `thread` has made.
+pub(crate) fn fences(thread: Option<usize>) -> u32 {
+    thread.map_or(0, |thread| with(|world| world.threads[thread].fences))
 }
 
 /// How many compare-and-swaps of `thread` have failed.

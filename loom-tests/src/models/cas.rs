@@ -83,33 +83,33 @@ fn the_head_loses_at_most_once_to_each_other_thread() {
 
 /// Every thread gives away as many attempts as earn it a ticket, `rounds` times over.
 /// The victim's attempts are spoiled only by the others' successes, which may come
-/// from their tenures, from before they queue, or from standing aside for too long.
+/// from their attempts with priority, from before they queue, or from standing aside for too long.
 fn attempts_among_ticket_holders(model: Model, threads: u32, rounds: u32) {
     let (patience, bound) = (threads, threads + threads);
     model.check(
         move || (Arbiter::with_patience(patience), AtomicU8::new(0)),
         move |(arbiter, word), thread| {
-            // A rival's last call succeeds at once, so it may be under way as a tenure begins.
+            // A rival's last call succeeds at once, so it may be under way as the head takes priority.
             let calls = if thread == 0 { 1 } else { rounds + 1 };
             for call in 0..calls {
                 let (forfeits, mut attempts) = (if call < rounds { patience } else { 0 }, 0);
                 arbiter.run(|| {
                     attempts += 1;
                     assert!(attempts <= bound, "starved: more than {bound} attempts");
-                    let queues_next = attempts == forfeits && arbiter.has_tenure();
-                    reach_if(queues_next, "queued behind a tenure");
+                    let queues_next = attempts == forfeits && arbiter.has_priority();
+                    reach_if(queues_next, "queued behind a head");
                     (attempts > forfeits).then(|| increment(word))?
                 });
                 reach_if(attempts == bound, "the bound");
             }
         },
-        |(arbiter, _)| assert!(!arbiter.has_tenure()),
+        |(arbiter, _)| assert!(!arbiter.has_priority()),
     );
 }
 
 #[test]
 fn the_bound_holds_against_rivals_that_take_tickets() {
-    let paths = &["the bound", "queued behind a tenure"];
+    let paths = &["the bound", "queued behind a head"];
     attempts_among_ticket_holders(
         Model::threads(2).preemptions(5).timely().must_reach(paths),
         2,
@@ -172,7 +172,7 @@ fn heads_take_turns_and_lose_no_update() {
             |(arbiter, word), _| escalate(arbiter, word, 1),
             move |(arbiter, word)| {
                 assert_eq!(word.load(Relaxed), threads);
-                assert!(!arbiter.has_tenure());
+                assert!(!arbiter.has_priority());
             },
         );
     };
@@ -194,7 +194,7 @@ fn a_head_begins_as_soon_as_the_last_one_leaves_and_in_order() {
                     (_, 0 | 1) => settle_last(),
                     _ => {}
                 }
-                assert!(attempts == 1 || unobserved(|| arbiter.has_tenure()), "it is not head");
+                assert!(attempts == 1 || unobserved(|| arbiter.has_priority()), "it is not head");
                 (attempts > 1).then(|| assert_eq!(served.replace(thread + 1), thread))
             });
             assert!(sys::now() - *start < Duration::from_millis(1), "it waited for a timeout");
@@ -205,7 +205,7 @@ fn a_head_begins_as_soon_as_the_last_one_leaves_and_in_order() {
 
 #[test]
 fn a_thread_frozen_anywhere_delays_the_others_once() {
-    let paths = &["frozen", "delayed", "frozen in its tenure"];
+    let paths = &["frozen", "delayed", "frozen with priority"];
     Model::threads(2).preemptions(0).freezes(0).must_reach(paths).check(
         || (Arbiter::with_patience(1), AtomicU8::new(0)),
         |(arbiter, word), thread| {
@@ -213,7 +213,7 @@ fn a_thread_frozen_anywhere_delays_the_others_once() {
                 return escalate(arbiter, word, 1);
             }
             settle();
-            reach_if(unobserved(|| arbiter.has_tenure()), "frozen in its tenure");
+            reach_if(unobserved(|| arbiter.has_priority()), "frozen with priority");
             let time_call = |failures| {
                 let start = sys::now();
                 escalate(arbiter, word, failures);

@@ -53,7 +53,7 @@ fn resume(lock: &RwLock) -> Writing<'_, RawRwLock<false, Tiny>, Count> {
 
 fn read<const RECURSIVE: bool>(lock: &RwLock<RECURSIVE>) -> u32 {
     let guard = lock.read();
-    reach(if unobserved(|| raw(lock).has_slot_tokens()) { "by slot" } else { "by count" });
+    reach(if unobserved(|| raw(lock).has_slot_badges()) { "by slot" } else { "by count" });
     guard.get()
 }
 
@@ -324,7 +324,7 @@ fn a_writer_or_upgrader_that_gives_up_lets_the_readers_go_on() {
 }
 
 #[test]
-fn a_reader_that_gives_up_as_it_is_admitted_leaves_no_token() {
+fn a_reader_that_gives_up_as_it_is_admitted_leaves_no_badge() {
     // With three threads, one is behind the other, and is taken out of the line.
     for model in [Model::threads(2).preemptions(3), Model::threads(3).preemptions(1)] {
         model.without_alarms().must_reach(&["admitted", "gave up"]).check(
@@ -380,7 +380,7 @@ fn a_writer_may_free_the_lock_as_a_reader_leaves() {
                 if thread == 1 {
                     drop((shared.try_read(), shared.try_read(), shared.try_read()));
                     let last = shared.try_read();
-                    reach_if(unobserved(|| raw(shared).has_slot_tokens()), "by slot");
+                    reach_if(unobserved(|| raw(shared).has_slot_badges()), "by slot");
                     return has_read.set(last.is_some());
                 }
                 let writing = shared.write();
@@ -403,7 +403,7 @@ fn a_new_lock_ignores_the_slot_that_a_forgotten_guard_left() {
         |(), _| {
             let mut lock = biased();
             std::mem::forget(lock.read());
-            assert!(raw(&lock).has_slot_tokens());
+            assert!(raw(&lock).has_slot_badges());
             lock = shared(false);
             (0..3).for_each(|_| _ = read(&lock));
             ends_at(0)(&lock);
@@ -414,14 +414,14 @@ fn a_new_lock_ignores_the_slot_that_a_forgotten_guard_left() {
 
 #[cfg(feature = "send_guard")]
 #[test]
-fn a_token_can_be_given_back_by_another_thread() {
+fn a_badge_can_be_given_back_by_another_thread() {
     // Thread 0 gives back the slot that the setup filled, and thread 2 may take one too.
     for model in [Model::threads(2).preemptions(4), Model::threads(3).preemptions(2)] {
         model.without_alarms().must_reach(&["sleep"]).check(
             || {
                 let lock = Box::new(biased());
                 std::mem::forget(lock.read());
-                assert!(raw(&lock).has_slot_tokens());
+                assert!(raw(&lock).has_slot_badges());
                 lock
             },
             |lock, thread| match thread {

@@ -1,13 +1,13 @@
 //! Atomics with std's const constructors, backed by the checker's.
 //!
-//! They add what loom leaves out. A weak CAS may fail for no reason. A `SeqCst`
-//! load sees the latest store, which is right for the `SeqCst` stores that such
-//! loads look for. And building a node and dropping an atomic are writes, so
-//! touching a stack node too early or too late is a race.
+//! They add what loom leaves out. A weak CAS may fail for no reason. A `SeqCst` load, which
+//! loom treats as `Acquire`, sees the latest store. As a fault it may miss another thread's
+//! stores, if they were not `SeqCst` and that thread has not fenced since. And building a node and
+//! dropping an atomic are writes, so touching a stack node too early or too late is a race.
 
 #![allow(dead_code, reason = "every type gets every method")]
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 pub(crate) use std::sync::atomic::Ordering;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -18,6 +18,9 @@ pub(crate) fn fence(order: Ordering) {
     // Under shuttle, everything is sequentially consistent already.
     if world::is_loom() {
         loom::sync::atomic::fence(order);
+        if order == SeqCst {
+            world::count_fence();
+        }
     }
 }
 
@@ -38,6 +41,15 @@ pub(crate) struct Atomic<T> {
     word: OnceCell<Word>,
     /// What was last written to `word`, for `world::unobserved`.
     written: Cell<u64>,
+    /// Every write since the last that was `SeqCst`, oldest first.
+    weak_writes: RefCell<Vec<WeakWrite>>,
+}
+
+struct WeakWrite {
+    overwrote: u64,
+    thread: Option<usize>,
+    /// How many fences its thread had made by then.
+    fences: u32,
 }
 
 // SAFETY: all the threads of an execution are coroutines of one OS thread.
@@ -69,7 +81,12 @@ impl<T: Bits> Atomic<T> {
     const SHIFT: u32 = 64 - T::WIDTH;
 
     pub(crate) const fn new(initial: T) -> Self {
-        Self { initial, word: OnceCell::new(), written: Cell::new(0) }
+        Self {
+            initial,
+            word: OnceCell::new(),
+            written: Cell::new(0),
+            weak_writes: RefCell::new(Vec::new()),
+        }
     }
 
     fn encode(&self, value: T) -> u64 {
@@ -93,6 +110,33 @@ impl<T: Bits> Atomic<T> {
         self.word().compare_exchange(NEVER_STORED, 0, order, order).unwrap_err()
     }
 
+    fn note_write(&self, new: u64, order: Ordering) {
+        let (overwrote, thread) = (self.written.replace(new), world::current());
+        let mut writes = self.weak_writes.borrow_mut();
+        match order {
+            SeqCst => writes.clear(),
+            _ => writes.push(WeakWrite { overwrote, thread, fences: world::fences(thread) }),
+        }
+    }
+
+    /// The values that a `SeqCst` load may see besides the latest.
+    fn stale_values(&self) -> Vec<u64> {
+        let writes = self.weak_writes.borrow();
+        let is_unfenced = |write: &&WeakWrite| write.fences == world::fences(write.thread);
+        let is_theirs =
+            |write: &&WeakWrite| write.thread.is_some_and(|it| Some(it) != world::current());
+        let missable = writes.iter().rev().take_while(is_unfenced).take_while(is_theirs);
+        missable.map(|write| write.overwrote).filter(|&old| old != self.written.get()).collect()
+    }
+
+    /// loom picks any store that `Acquire` could see. If that is too old, this takes the latest.
+    fn load_seq_cst(&self) -> u64 {
+        let seen =
+            (!self.stale_values().is_empty() && world::fault()).then(|| self.word().load(SeqCst));
+        seen.filter(|seen| self.stale_values().contains(seen))
+            .unwrap_or_else(|| self.load_latest(SeqCst))
+    }
+
     /// What the kernel would see.
     pub(crate) fn latest(&self) -> T {
         self.decode(self.load_latest(Relaxed))
@@ -101,19 +145,19 @@ impl<T: Bits> Atomic<T> {
     pub(crate) fn load(&self, order: Ordering) -> T {
         self.decode(match order {
             _ if world::is_unobserved() => self.written.get(),
-            SeqCst => self.load_latest(SeqCst),
+            SeqCst => self.load_seq_cst(),
             _ => self.word().load(order),
         })
     }
 
     pub(crate) fn store(&self, value: T, order: Ordering) {
         self.word().store(self.encode(value), order);
-        self.written.set(self.encode(value));
+        self.note_write(self.encode(value), order);
     }
 
     pub(crate) fn swap(&self, value: T, order: Ordering) -> T {
         let old = self.word().swap(self.encode(value), order);
-        self.written.set(self.encode(value));
+        self.note_write(self.encode(value), order);
         self.decode(old)
     }
 
@@ -127,7 +171,7 @@ impl<T: Bits> Atomic<T> {
         let new = self.encode(new);
         let result = self.word().compare_exchange(self.encode(current), new, success, failure);
         match result {
-            Ok(_) => self.written.set(new),
+            Ok(_) => self.note_write(new, success),
             Err(_) => world::count_lost_race(),
         }
         result.map(|old| self.decode(old)).map_err(|old| self.decode(old))
@@ -147,15 +191,20 @@ impl<T: Bits> Atomic<T> {
         self.compare_exchange(current, new, success, failure)
     }
 
-    fn modify(&self, apply: impl FnOnce(&Word) -> u64, new: impl FnOnce(u64) -> u64) -> T {
+    fn modify(
+        &self,
+        order: Ordering,
+        apply: impl FnOnce(&Word) -> u64,
+        new: impl FnOnce(u64) -> u64,
+    ) -> T {
         let old = apply(self.word());
-        self.written.set(new(old));
+        self.note_write(new(old), order);
         self.decode(old)
     }
 
     pub(crate) fn fetch_add(&self, value: T, order: Ordering) -> T {
         let value = value.to_bits() << Self::SHIFT;
-        self.modify(|word| word.fetch_add(value, order), |old| old.wrapping_add(value))
+        self.modify(order, |word| word.fetch_add(value, order), |old| old.wrapping_add(value))
     }
 
     pub(crate) fn fetch_sub(&self, value: T, order: Ordering) -> T {
@@ -173,12 +222,12 @@ impl<T: Bits> Atomic<T> {
 
     pub(crate) fn fetch_or(&self, value: T, order: Ordering) -> T {
         let mask = self.mask(value.to_bits());
-        self.modify(|word| word.fetch_or(mask, order), |old| old | mask)
+        self.modify(order, |word| word.fetch_or(mask, order), |old| old | mask)
     }
 
     pub(crate) fn fetch_and(&self, value: T, order: Ordering) -> T {
         let mask = !self.mask(!value.to_bits());
-        self.modify(|word| word.fetch_and(mask, order), |old| old & mask)
+        self.modify(order, |word| word.fetch_and(mask, order), |old| old & mask)
     }
 }
 

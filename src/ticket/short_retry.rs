@@ -19,18 +19,18 @@ pub(crate) fn retry<R>(mut look: impl FnMut() -> Option<R>) -> Option<R> {
 }
 
 /// Whether it has lately paid to retry. It cannot while the awaited task is not running.
-pub(crate) struct Patience {
+pub(crate) struct ShortRetry {
     skips_left: AtomicU8,
     next_skips: AtomicU8,
 }
 
-impl Patience {
+impl ShortRetry {
     pub(crate) const fn new() -> Self {
         Self { skips_left: AtomicU8::new(0), next_skips: AtomicU8::new(0) }
     }
 
     /// Like [`retry`], unless that has been in vain.
-    pub(crate) fn retry<R>(&self, look: impl FnMut() -> Option<R>) -> Option<R> {
+    pub(crate) fn run<R>(&self, look: impl FnMut() -> Option<R>) -> Option<R> {
         if let Some(left) = self.skips_left.load(Relaxed).checked_sub(1) {
             self.skips_left.store(left, Relaxed);
             return None;

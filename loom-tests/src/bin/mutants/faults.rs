@@ -1,28 +1,11 @@
-//! Breaks a copy of the source in one way after another, and runs the models on each.
-//!
-//! `cargo run -p loom-tests --bin mutants [parts of paths]`
-//!
-//! It fails if a mutant survives without an argument in `survivors.txt`, or if an
-//! argument there is for a mutant that did not survive.
-
-use std::collections::BTreeSet;
-use std::error::Error;
-use std::fs;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
-use std::time::Duration;
+//! The ways in which the source is broken.
 
 use regex::Regex;
 
-type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
-
-/// Far longer than any file's models take.
-const PATIENCE: Duration = Duration::from_secs(300);
+use crate::Result;
 
 /// Each file with a protocol, and the models that could notice a change to it.
-const FILES: &[(&str, &[&str])] = &[
+pub const FILES: &[(&str, &[&str])] = &[
     ("mutex/protocol.rs", &["models::mutex", "models::progress", "models::condvar", "crowds"]),
     ("mutex/waiting.rs", &["models::progress", "models::mutex", "models::rwlock", "crowds"]),
     ("mutex/notified.rs", &["models::condvar", "crowds"]),
@@ -121,7 +104,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("mutex/sharers.rs", r"stage == TAKEN_OUT && !is_woken", "false"),
     ("mutex/sharers.rs", r"is_fair \|\| ", ""),
     ("mutex/sharers.rs", r"stage != SHARER", "stage == SERVED"),
-    ("rwlock/protocol.rs", r"is_token = open_groups", "is_token = groups"),
+    ("rwlock/protocol.rs", r"is_badge = open_groups", "is_badge = groups"),
     ("rwlock/protocol.rs", r"self.withdraw_slot\(\);", ""),
     ("rwlock/protocol.rs", r"word & MODE < DRAINING \|\|", "word & MODE <= DRAINING ||"),
     ("rwlock/protocol.rs", r"\(read.is_recursive &&", "(false &&"),
@@ -174,10 +157,10 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("future/held.rs", r"self.lock.permits\(\).release\(spare as u64\);", ""),
     ("once.rs", r"self.once.changed.notify_all\(\);", ""),
     ("cas/arbiter.rs", r"self.losses >= self.ticket_due && ", "false && "),
-    ("cas/arbiter.rs", r"if self.has_tenure\(\)", "if false"),
+    ("cas/arbiter.rs", r"if self.has_priority\(\)", "if false"),
     ("cas/arbiter.rs", r"Lease::covering\(sys::now\(\) - began\)", "Lease::LEAST"),
     ("cas/arbiter.rs", r"self.lease > last_lease", "false"),
-    ("cas/arbiter.rs", r"self.arbiter.line.serve_next\(tenure\);", ""),
+    ("cas/arbiter.rs", r"self.arbiter.line.serve_next\(priority\);", ""),
     ("cas/line.rs", r"lasted >= serving.lease\(\).length\(\)", "false"),
     ("cas/line.rs", r"serving.lease\(\).length\(\)", "Lease::LEAST.length()"),
     ("cas/line.rs", r"\(1\.\.place", "(ONE_TICKET as i32 + 1..place"),
@@ -215,7 +198,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
 ];
 
 /// Each mutant of `source`: its name, and its text.
-fn mutants_of(file: &str, source: &str) -> Result<Vec<(String, String)>> {
+pub fn mutants_of(file: &str, source: &str) -> Result<Vec<(String, String)>> {
     let code = source.split("\nmod tests").next().unwrap_or_default();
     let logic = LOGIC.iter().filter(|rule| rule.0 == file).map(|&(_, from, to)| (from, to, true));
     let (mut mutants, function) = (Vec::<(String, String)>::new(), Regex::new(r"\bfn (\w+)")?);
@@ -244,119 +227,4 @@ fn mutants_of(file: &str, source: &str) -> Result<Vec<(String, String)>> {
         }
     }
     Ok(mutants)
-}
-
-/// The first model that fails, if any does.
-fn first_failure(copy: &Path, models: &[&str]) -> Result<Option<String>> {
-    match first_failure_with("", copy, models)? {
-        None if models == ["models::rwlock"] => first_failure_with("send_guard", copy, models),
-        failure => Ok(failure),
-    }
-}
-
-fn first_failure_with(features: &str, copy: &Path, models: &[&str]) -> Result<Option<String>> {
-    let build = Command::new(env!("CARGO"))
-        .args([
-            "test",
-            "-p",
-            "loom-tests",
-            "--lib",
-            "--no-run",
-            "--config",
-            "profile.test.package.loom-tests.opt-level=0",
-        ])
-        .args(["--features", features])
-        .env("CARGO_TARGET_DIR", copy.join("target"))
-        .env("CARGO_TERM_COLOR", "never")
-        .current_dir(copy)
-        .output()?;
-    let log = String::from_utf8_lossy(&build.stderr);
-    let binary = Regex::new(r"Executable .* \((.*)\)")?
-        .captures(&log)
-        .ok_or(format!("it does not build:\n{log}"))?;
-    // The bounded models are far quicker, so they go first.
-    for filters in [[models, &["--skip", "exhaustively"]].concat(), vec!["exhaustively"]] {
-        if filters == ["exhaustively"] && !models.contains(&"models::mutex") {
-            break;
-        }
-        let mut run = Command::new(copy.join(&binary[1]));
-        let mut run = run
-            .args(filters)
-            .env("RUST_BACKTRACE", "0")
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?;
-        let output = BufReader::new(run.stdout.take().ok_or("no pipe")?);
-        let (report, reported) = mpsc::channel();
-        std::thread::spawn(move || {
-            let failed = |line: String| {
-                Some(line.strip_prefix("test ")?.strip_suffix(" ... FAILED")?.to_owned())
-            };
-            report.send(output.lines().map_while(|line| line.ok()).find_map(failed))
-        });
-        let failure = reported.recv_timeout(PATIENCE);
-        if failure != Ok(None) {
-            run.kill()?;
-        }
-        let has_passed = run.wait()?.success();
-        match failure.map_err(|_| format!("the models took over {PATIENCE:?}"))? {
-            Some(model) => return Ok(Some(model)),
-            // A model that fails while it holds a lock fails again as it unwinds.
-            None if !has_passed => return Ok(Some("a model that aborted".into())),
-            None => {}
-        }
-    }
-    Ok(None)
-}
-
-fn main() -> Result {
-    let wanted = Vec::from_iter(std::env::args().skip(1));
-    let files =
-        Vec::from_iter(FILES.iter().filter(|(file, _)| {
-            wanted.is_empty() || wanted.iter().any(|part| file.contains(part))
-        }));
-    if files.is_empty() {
-        return Err(format!("no file with mutants has any of {wanted:?} in its path").into());
-    }
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let copy = root.join("target/mutants");
-    for folder in ["src", "loom-tests", "benches", "examples", "simulator", "wasm-tests"] {
-        dircpy::CopyBuilder::new(root.join(folder), copy.join(folder)).overwrite(true).run()?;
-    }
-    for file in ["Cargo.toml", "Cargo.lock"] {
-        fs::copy(root.join(file), copy.join(file))?;
-    }
-    let all_models = Vec::from_iter(files.iter().flat_map(|(_, models)| models.iter().copied()));
-    let sendable = first_failure_with("send_guard", &copy, &["models::rwlock"])?;
-    if let Some(model) = first_failure(&copy, &all_models)?.or(sendable) {
-        return Err(format!("{model} fails without any mutant").into());
-    }
-
-    let (mut total, mut survivors) = (0, BTreeSet::new());
-    for (file, models) in &files {
-        let path = copy.join("src").join(file);
-        let source = fs::read_to_string(&path)?;
-        for (name, text) in mutants_of(file, &source)? {
-            fs::write(&path, text)?;
-            total += 1;
-            match first_failure(&copy, models).map_err(|error| format!("{name}: {error}"))? {
-                Some(model) => println!("killed    {name}    by {model}"),
-                None => {
-                    println!("SURVIVED  {name}");
-                    survivors.insert(name);
-                }
-            }
-        }
-        fs::write(&path, source)?;
-    }
-    println!("{} of {total} killed", total - survivors.len());
-
-    let is_ours = |line: &&str| files.iter().any(|(file, _)| line.starts_with(file));
-    let argued = BTreeSet::from_iter(
-        include_str!("../../survivors.txt").lines().filter(is_ours).map(String::from),
-    );
-    match Vec::from_iter(survivors.symmetric_difference(&argued)) {
-        differences if differences.is_empty() => Ok(()),
-        differences => Err(format!("survivors.txt disagrees about {differences:#?}").into()),
-    }
 }
