@@ -117,7 +117,7 @@ pub(crate) const fn shrunk(count: usize) -> usize {
 }
 
 /// A number from 1 up, larger than any returned before.
-#[cfg(feature = "ordered")]
+#[cfg(any(feature = "ordered", feature = "retry"))]
 pub(crate) fn next_sequence_number() -> u64 {
     static NEXT: atomic::AtomicU64 = atomic::AtomicU64::new(1);
     NEXT.fetch_add(1, atomic::Ordering::Relaxed)
