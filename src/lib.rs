@@ -2,7 +2,7 @@
 //!
 //! Contenders that retry in step collide for ever. Everything here breaks the
 //! symmetry the same way: race while racing is cheap, back off at random when it is
-//! not, and after a bounded number of losses take a ticket and wait your turn.
+//! not, and after a bounded number of losses join a queue.
 //!
 //! | for                                         | use                          | feature   |
 //! | ------------------------------------------- | ---------------------------- | --------- |
@@ -23,6 +23,9 @@
 //! Only `std` is on by default. Without it the crate is `no_std` and needs no
 //! allocator. `tokio` adds conveniences to `retry` and `pace`. `arc_lock`, `send_guard` and
 //! `serde` are as in parking_lot, and `parking_lot` adds its `Once` and `RecursiveRwLock`.
+//!
+//! With `RUSTFLAGS="--cfg loom"` or `"--cfg shuttle"`, the primitives work inside that checker's
+//! models. `docs/model-checking.md` says how.
 
 #![no_std]
 #![cfg_attr(any(loom, shuttle), allow(dead_code, unused_imports, reason = "stand-ins use less"))]
@@ -34,7 +37,7 @@ extern crate std;
 // Floor 0: the machine. Each floor uses only those below it.
 mod sys;
 
-// Floor 1: the formulas, and what retries and pacing share.
+// Floor 1: the formulas, the records of waits, and what retries and pacing share.
 #[cfg(any(feature = "retry", feature = "pace"))]
 pub mod clock;
 mod jitter;
@@ -75,7 +78,7 @@ mod stand_in;
 #[cfg(feature = "std")]
 pub mod tuned;
 
-// Floor 4: ways around a fight.
+// Floor 4: ways to avoid contention.
 #[cfg(feature = "combine")]
 pub mod combine;
 #[cfg(feature = "ordered")]

@@ -1,7 +1,7 @@
 //! Locks for async tasks: a [`Mutex`], a [`RwLock`] and a [`Semaphore`].
 //!
 //! They have the methods of `tokio::sync`'s, and work on any executor. They need no timer and
-//! no thread, and neither locking nor waiting allocates.
+//! no thread, and neither locking nor waiting allocates. Off Linux, a thread that has to sleep may.
 //!
 //! # Order
 //!
@@ -12,8 +12,9 @@
 //!
 //! The first waiter is overtaken [`Policy::OVERTAKES`](crate::tuned::Policy::OVERTAKES) times
 //! at most, so nobody starves. Within that bound, the lock measures its sections and allows as
-//! many as let it serve the whole queue in about a millisecond. So with long sections the order
-//! is nearly strict. These locks use no other constant of the policy.
+//! many as let it serve the whole queue in about a millisecond. With long sections that is three,
+//! and a waiter that is polled while an overtaker holds the lock gets it next.
+//! These locks use no other constant of the policy.
 //!
 //! The policy [`Fifo`](crate::tuned::Fifo) gives tokio's order:
 //!

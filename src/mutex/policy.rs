@@ -1,6 +1,7 @@
 use core::time::Duration;
 
 /// The bounds of a mutex, chosen at type level. Override any of the constants.
+/// [`Mutex`](crate::Mutex#the-bound) explains tickets and turns. The *head* is the first ticket.
 ///
 /// ```
 /// use breakstep::tuned::{self, Policy};

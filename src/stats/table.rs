@@ -92,3 +92,20 @@ pub(super) fn all()
         TALLIES.iter().map(move |shard| (location, kind, &shard[index]))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::boxed::Box;
+
+    use super::*;
+
+    #[test]
+    fn sites_that_find_the_table_full_are_added_up_under_no_location() {
+        let here = Location::caller();
+        (0..2 * SITES).for_each(|_| tally(Box::leak(Box::new(*here)), Kind::Read).count_wait());
+        let sites = crate::stats::snapshot().sites;
+        let waits_at = |at| sites.iter().find(|site| site.location == at).unwrap().waits as usize;
+        assert!((SITES * 9 / 10..=SITES).contains(&waits_at(Some(here))));
+        assert_eq!(waits_at(Some(here)) + waits_at(None), 2 * SITES);
+    }
+}
