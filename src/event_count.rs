@@ -189,27 +189,26 @@ impl EventCount {
 
     #[cold]
     fn notify(&self, at_most: u32) -> usize {
-        let line = self.line();
+        let mut line = self.line();
         // Those who join meanwhile have seen the change, and must not keep us here.
         let (wanted, mut woken) = (at_most.min(self.tickets.load(Relaxed)), 0);
-        line.wake_in_steps(
-            || self.line(),
-            |line| {
-                let Some(head) = line.head() else { return true };
-                line.wake(head);
-                line.pop();
-                self.count(-1);
-                woken += 1;
-                woken >= wanted
-            },
-        );
+        line.wake_in_steps(|line| {
+            let Some(head) = line.head() else { return true };
+            line.wake(head);
+            line.pop();
+            self.count(-1);
+            woken += 1;
+            woken >= wanted
+        });
         woken as usize
     }
 
     /// Opens the line, and restores invariant 1 if a leak or a fork has broken it.
+    #[inline(always)]
     fn line(&self) -> Line {
         self.checkpoint.pass();
-        let line = Line::of(self).without_leaked(|| self.tickets.load(Relaxed) != 0);
+        let mut line = Line::of(self);
+        line.forget_leaked(self.tickets.load(Relaxed) != 0);
         if line.head().is_none() {
             self.tickets.store(0, Relaxed);
         }

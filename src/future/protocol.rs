@@ -36,10 +36,10 @@ use std::time::Instant;
 
 use super::tactics::Plan;
 use super::word::{CLOSED, MOST_PERMITS, OVERTAKES, QUEUED, Refusal, Word};
-use crate::sys::Checkpoint;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU8, AtomicU32, AtomicU64};
-use crate::ticket::{self, Latched, Left, Place, ShortRetry, ThreadOrTask, Ticket};
+use crate::sys::{Checkpoint, UnsafeCell};
+use crate::ticket::{self, Left, Place, ShortRetry, ThreadOrTask, Ticket};
 use crate::tuned::Policy;
 use crate::{cas, jitter, sys};
 
@@ -72,7 +72,7 @@ pub(crate) struct Permits {
     serve_at: AtomicU32,
     most_overtakes: u16,
     pub(super) short_retry: ShortRetry,
-    plan: Latched<Plan>,
+    plan: UnsafeCell<Plan>,
     pub(super) checkpoint: Checkpoint,
 }
 
@@ -93,7 +93,7 @@ impl Permits {
             serve_at: AtomicU32::new(0),
             most_overtakes: if let Some(most) = P::OVERTAKES { most } else { u16::MAX },
             short_retry: ShortRetry::new(),
-            plan: Latched::new(Plan::FIRST),
+            plan: UnsafeCell::new(Plan::FIRST),
             checkpoint: Checkpoint::new(),
         }
     }
@@ -173,20 +173,27 @@ impl Permits {
     #[cold]
     #[inline(never)]
     fn serve_anew(&self) {
-        self.serve(self.line(), None);
+        self.serve(&mut self.line(), None);
     }
 
     /// Opens the line, and restores invariant 2 if a leak or a fork has broken it.
+    #[inline(always)]
     pub(super) fn line(&self) -> Line {
         self.checkpoint.pass();
-        let line = Line::of(self).without_leaked(|| self.has_line());
-        if line.head().is_none() && self.has_line() {
-            self.word.fetch_and(!(QUEUED | OVERTAKES), Relaxed);
-        }
+        let mut line = Line::of(self);
+        self.mend(&mut line);
         line
     }
 
-    /// Puts `ticket` at the back of the line. The caller then serves the line.
+    fn mend(&self, line: &mut Line) {
+        let has_line = self.has_line();
+        line.forget_leaked(has_line);
+        if has_line && line.head().is_none() {
+            self.word.fetch_and(!(QUEUED | OVERTAKES), Relaxed);
+        }
+    }
+
+    /// Puts `ticket` at the back of the line. If that is the head, the caller then serves the line.
     pub(super) fn draw(&self, line: &mut Line, ticket: Pin<&Place<Request>>) {
         let is_head = ticket.join(line);
         self.with_plan(|plan| {
@@ -199,19 +206,18 @@ impl Permits {
 
     /// Needs the latch.
     fn with_plan<R>(&self, action: impl FnOnce(&mut Plan) -> R) -> R {
-        let mut plan = self.plan.get();
-        let result = action(&mut plan);
-        self.plan.set(plan);
-        result
+        // SAFETY: the caller holds the latch, and no action comes back here.
+        self.plan.with_mut(|plan| action(unsafe { &mut *plan }))
     }
 
-    /// Takes `ticket` out of the line, if it is still there. The caller then serves the line.
+    /// Takes `ticket` out of the line, if it is still there.
     pub(super) fn withdraw(&self, line: &mut Line, ticket: &Place<Request>) {
         match ticket.leave(line) {
             Left::Head => {
                 let old = Word(self.word.fetch_and(!OVERTAKES, Relaxed));
                 self.with_plan(|plan| plan.end_turn(old.overtakes()));
                 self.begin_turn(line);
+                self.serve(line, None);
             }
             Left::Behind => self.with_plan(|plan| plan.tickets = plan.tickets.saturating_sub(1)),
             Left::Out => {}
@@ -241,10 +247,10 @@ impl Permits {
         self.word.fetch_or(QUEUED | Word::of_overtakes(overtakes), Release); // Invariant 4.
     }
 
-    /// Gives the tickets all that they are due, and closes the line. `running` is the caller's
-    /// own ticket, which needs no waking.
-    pub(super) fn serve(&self, line: Line, running: Option<&Ticket<Request>>) {
-        line.wake_in_steps(|| self.line(), |line| self.serve_until_second_wake(line, running));
+    /// Gives the tickets all that they are due. `running` is the caller's own ticket, which
+    /// needs no waking.
+    pub(super) fn serve(&self, line: &mut Line, running: Option<&Ticket<Request>>) {
+        line.wake_in_steps(|line| self.serve_until_second_wake(line, running));
     }
 
     /// Returns whether nobody else is due anything.

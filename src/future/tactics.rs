@@ -15,7 +15,6 @@ const MOST_OVERTAKES: u16 = 2_048;
 const SECTIONS_PER_TIMING: u32 = 32;
 
 /// How many overtakes a turn allows, and the measurements that lead to it.
-#[derive(Clone, Copy)]
 pub(super) struct Plan {
     overtakes: u16,
     /// How long the line is.

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::error::AcquireError;
 use super::held::{HasPermits, Held};
-use super::protocol::{GRANTED, OFFERED, Permits, REFUSED, Request};
+use super::protocol::{GRANTED, OFFERED, Permits, REFUSED, Request, WAITING};
 use super::word::Refusal;
 use crate::Backoff;
 use crate::stats::{Caller, Kind, Wait};
@@ -60,14 +60,14 @@ impl Permits {
             if let Some(outcome) = wait.during(|| self.race(wanted, first)) {
                 return Some(outcome);
             }
-            waiting
-                .set(Some(Waiting { place: Place::new(Request::new(wanted)), wait: Some(wait) }));
+            let place = Place::new(Request::new(wanted));
+            waiting.set(Some(Waiting { place, identity: None, wait: Some(wait) }));
         }
         // SAFETY: the place is never moved.
-        let Waiting { place, wait } = unsafe { waiting.get_unchecked_mut() }.as_mut()?;
+        let Waiting { place, identity, wait } = unsafe { waiting.get_unchecked_mut() }.as_mut()?;
         // SAFETY: as above.
         let place = unsafe { Pin::new_unchecked(&*place) };
-        let outcome = wait.as_mut()?.during(|| self.wait_in_line(place, wanted, waker))?;
+        let outcome = wait.as_mut()?.during(|| self.wait_in_line(place, identity, waker))?;
         self.checkpoint.pass();
         *wait = None;
         Some(outcome)
@@ -76,15 +76,26 @@ impl Permits {
     fn wait_in_line(
         &self,
         place: Pin<&Place<Request>>,
-        wanted: u32,
+        identity: &mut Option<Identity>,
         waker: Option<&Waker>,
     ) -> Option<Outcome> {
-        let mut outcome = outcome_of(place);
-        if outcome.is_none() && is_offered(&place) && self.available() >= wanted as usize {
+        let is_same = |waker| *identity == Some(identity_of(waker));
+        match place.data.stage.load(Relaxed) {
+            GRANTED | REFUSED => return outcome_of(place),
             // It is likely to be served now, and then needs no waker.
-            outcome = self.visit_line(place, None);
+            OFFERED if self.available() >= place.data.wanted as usize => {
+                if let Some(outcome) = self.visit_line(place, None) {
+                    return Some(outcome);
+                }
+            }
+            // Something else has had the task polled, and the ticket still has its waker. A thread
+            // cannot skip the latch, because it is woken before its stage is stored.
+            WAITING if place.has_joined() && waker.is_some_and(is_same) => return None,
+            _ => {}
         }
-        outcome.or_else(|| self.visit_line(place, waker.cloned()))
+        let waker = waker.cloned();
+        *identity = waker.as_ref().map(identity_of);
+        self.visit_line(place, waker)
     }
 
     fn visit_line(&self, place: Pin<&Place<Request>>, waker: Option<Waker>) -> Option<Outcome> {
@@ -95,11 +106,13 @@ impl Permits {
             if !place.has_joined() {
                 self.draw(&mut line, place); // A fork may have lost an earlier ticket.
             }
-            if is_offered(&place) {
-                self.claim(&place);
-            }
             _old_waker = waker.and_then(|waker| line.replace_waker(&place, waker));
-            self.serve(line, Some(&place));
+            if line.is_head(&place) {
+                if place.data.stage.load(Relaxed) == OFFERED {
+                    self.claim(&place);
+                }
+                self.serve(&mut line, Some(&place));
+            }
         }
         outcome_of(place)
     }
@@ -107,19 +120,11 @@ impl Permits {
     #[cold]
     #[inline(never)]
     fn give_up(&self, place: &Place<Request>) {
-        let mut line = self.line();
-        self.withdraw(&mut line, place);
+        self.withdraw(&mut self.line(), place);
         if place.data.stage.load(Relaxed) == GRANTED {
-            drop(line);
             self.release(place.data.wanted.into());
-        } else {
-            self.serve(line, None);
         }
     }
-}
-
-fn is_offered(place: &Place<Request>) -> bool {
-    place.data.stage.load(Relaxed) == OFFERED
 }
 
 /// How a wait in line has ended, if it has.
@@ -146,8 +151,17 @@ pub(crate) struct Acquiring<L: Deref<Target: HasPermits>, F> {
     waiting: Option<Waiting>,
 }
 
+/// What `Waker::will_wake` compares, which can be done without the latch.
+type Identity = [usize; 2];
+
+fn identity_of(waker: &Waker) -> Identity {
+    [waker.data().addr(), core::ptr::from_ref(waker.vtable()).addr()]
+}
+
 struct Waiting {
     place: Place<Request>,
+    /// Of the waker that the ticket was last given.
+    identity: Option<Identity>,
     /// Until the wait has ended.
     wait: Option<Wait>,
 }

@@ -183,6 +183,7 @@ impl<T: Kind> Queues<T> {
         Self { latch: Latch::new(), heads: Branches::new(), state: UnsafeCell::new(Lazy::Unset) }
     }
 
+    #[inline]
     fn open(&'static self, key: usize) -> Line<T> {
         self.latch.acquire();
         Line { queues: self, key, wakes: Default::default() }
@@ -226,6 +227,7 @@ impl<T: Kind> Drop for Line<T> {
 
 impl<T: Kind> Line<T> {
     /// Takes the latch, which starves nobody, and opens the line for `key`.
+    #[inline]
     pub(crate) fn open(key: usize) -> Self {
         T::queues_at(key).open(key)
     }

@@ -1,6 +1,8 @@
 //! How a ticket is woken if its owner may be a thread or a task.
 
+use core::any::Any;
 use core::task::Waker;
+use std::boxed::Box;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::signal::Wake;
@@ -50,31 +52,33 @@ impl<K: Kind<Signal = ThreadOrTask>> Line<K> {
 
     /// Empties the line unless its owner `has_tickets`. A leaked future leaves its ticket
     /// behind, for the next owner at that address to find.
-    pub(crate) fn without_leaked(mut self, has_tickets: impl FnOnce() -> bool) -> Self {
-        if self.head().is_some() && !has_tickets() {
-            while self.pop().is_some() {}
-        }
-        self
+    #[inline]
+    pub(crate) fn forget_leaked(&mut self, has_tickets: bool) {
+        while !has_tickets && self.pop().is_some() {}
     }
 
-    /// Takes `step`, which wakes one ticket at most, until it returns `true`. The line is closed
-    /// after each, which calls the waker. If one panics, so does this, once it is done.
-    pub(crate) fn wake_in_steps(
-        mut self,
-        reopen: impl Fn() -> Self,
-        mut step: impl FnMut(&mut Self) -> bool,
-    ) {
+    /// Takes `step`, which wakes one ticket at most, until it returns `true`. The latch is released
+    /// between steps, to call the waker. If one panics, so does this, once it is done.
+    #[inline]
+    pub(crate) fn wake_in_steps(&mut self, mut step: impl FnMut(&mut Self) -> bool) {
         let mut first_panic = None;
-        loop {
-            let is_done = step(&mut self);
-            first_panic = first_panic.or(catch_unwind(AssertUnwindSafe(|| drop(self))).err());
-            if is_done {
-                break;
-            }
-            self = reopen();
+        while !step(self) {
+            let panic = self.call_wakers();
+            first_panic = first_panic.or(panic);
         }
         if let Some(panic) = first_panic {
+            self.call_wakers();
             resume_unwind(panic);
         }
+    }
+
+    /// Returns the panic of a waker, if there is one.
+    #[cold]
+    fn call_wakers(&mut self) -> Option<Box<dyn Any + Send>> {
+        let wakes = core::mem::take(&mut self.wakes);
+        self.queues.latch.release();
+        let panic = catch_unwind(AssertUnwindSafe(|| drop(wakes))).err();
+        self.queues.latch.acquire();
+        panic
     }
 }

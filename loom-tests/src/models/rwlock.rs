@@ -90,6 +90,7 @@ fn readers_that_count_exclude_writers() {
 fn readers_in_slots_exclude_writers() {
     let model = Model::threads(2).preemptions(4).must_reach(&["by slot", "by count", "sleep"]);
     mix(model.without_alarms(), biased, 1, 1);
+    mix(model.preemptions(2).faults(1).without_alarms(), biased, 1, 1);
     mix(Model::threads(3).preemptions(2).without_alarms(), biased, 1, 1);
 }
 
