@@ -24,7 +24,7 @@ use std::time::Instant;
 use crate::sys::Checkpoint;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sys::atomic::{AtomicU32, fence};
-use crate::ticket::{self, Left, Place, ShortRetry, Spin, ThreadOrTask, has_passed};
+use crate::ticket::{self, Left, Place, Spin, ThreadOrTask, has_passed};
 
 /// How long a thread spins. A reply from a running thread usually takes less, and then
 /// neither side makes a system call.
@@ -64,7 +64,6 @@ type Line = ticket::Line<Listener>;
 pub struct EventCount {
     /// Written under the latch.
     tickets: AtomicU32,
-    short_retry: ShortRetry,
     checkpoint: Checkpoint,
 }
 
@@ -72,11 +71,7 @@ impl EventCount {
     /// An event count with no waiters.
     #[must_use]
     pub const fn new() -> Self {
-        Self {
-            tickets: AtomicU32::new(0),
-            short_retry: ShortRetry::new(),
-            checkpoint: Checkpoint::new(),
-        }
+        Self { tickets: AtomicU32::new(0), checkpoint: Checkpoint::new() }
     }
 
     /// Blocks until `condition` returns `Some`. Before each sleep it spins for a few
@@ -107,8 +102,9 @@ impl EventCount {
         condition().or_else(|| self.block(Some(deadline), condition))
     }
 
-    /// Like [`wait`](Self::wait), for a task on any executor. It never yields the thread, and
-    /// spins only while that pays. If it is dropped after being notified, it notifies the next.
+    /// Like [`wait`](Self::wait), for a task on any executor. It does not spin, because a switch
+    /// to another task costs less. If it is dropped after being notified, it notifies
+    /// the next waiter.
     ///
     /// ```
     /// use breakstep::EventCount;
@@ -123,7 +119,7 @@ impl EventCount {
     /// ```
     #[inline]
     pub async fn wait_async<R>(&self, mut condition: impl FnMut() -> Option<R>) -> R {
-        if let Some(result) = condition().or_else(|| self.short_retry.run(&mut condition)) {
+        if let Some(result) = condition() {
             return result;
         }
         let mut waiter = pin!(Waiter::new(self));

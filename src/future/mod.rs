@@ -49,6 +49,7 @@ mod protocol;
 mod rwlock;
 mod rwlock_guards;
 mod semaphore;
+mod short_retry;
 mod tactics;
 mod waiting;
 mod word;

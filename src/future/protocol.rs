@@ -34,12 +34,13 @@ use core::pin::Pin;
 use std::panic::RefUnwindSafe;
 use std::time::Instant;
 
+use super::short_retry::ShortRetry;
 use super::tactics::Plan;
 use super::word::{CLOSED, MOST_PERMITS, OVERTAKES, QUEUED, Refusal, Word};
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use crate::sys::{Checkpoint, UnsafeCell};
-use crate::ticket::{self, Left, Place, ShortRetry, ThreadOrTask, Ticket};
+use crate::ticket::{self, Left, Place, ThreadOrTask, Ticket};
 use crate::tuned::Policy;
 use crate::{cas, jitter, sys};
 

@@ -8,11 +8,12 @@ use std::time::Instant;
 use super::error::AcquireError;
 use super::held::{HasPermits, Held};
 use super::protocol::{GRANTED, OFFERED, Permits, REFUSED, Request, WAITING};
+use super::short_retry::retry;
 use super::word::Refusal;
 use crate::Backoff;
 use crate::stats::{Caller, Kind, Wait};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed};
-use crate::ticket::{self, Place, Spin};
+use crate::ticket::{Place, Spin};
 
 type Outcome = Result<(), AcquireError>;
 
@@ -37,7 +38,7 @@ impl Permits {
         };
         let look = || ends_race(self.attempt(wanted));
         match first {
-            Ok(false) => ticket::retry(look),
+            Ok(false) => retry(look),
             // A line is a sign that the holders are not running.
             Err(Refusal::TooFew) if !self.has_line() => self.short_retry.run(look),
             _ => ends_race(first),

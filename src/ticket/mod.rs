@@ -24,7 +24,6 @@
 mod chain;
 mod latch;
 mod place;
-mod short_retry;
 mod signal;
 mod spin;
 mod task;
@@ -37,9 +36,6 @@ use core::ptr::NonNull;
 pub(crate) use chain::Chain;
 use latch::Latch;
 pub(crate) use place::{Left, Place};
-pub(crate) use short_retry::ShortRetry;
-#[cfg(feature = "future")]
-pub(crate) use short_retry::retry;
 pub(crate) use signal::{Signal, deadline_after, has_passed};
 pub(crate) use spin::Spin;
 pub(crate) use task::ThreadOrTask;

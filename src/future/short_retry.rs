@@ -11,26 +11,26 @@ const PAUSES: usize = sys::shrunk(3);
 const MOST_SKIPS: u8 = 127;
 
 /// Pauses and calls `look` a few times, until it returns something.
-pub(crate) fn retry<R>(mut look: impl FnMut() -> Option<R>) -> Option<R> {
+pub(super) fn retry<R>(mut look: impl FnMut() -> Option<R>) -> Option<R> {
     (0..PAUSES).take_while(|_| sys::has_other_cpus()).find_map(|pause| {
         sys::pause(jitter::upper_half(FIRST_PAUSE_NANOS << pause, sys::random()));
         look()
     })
 }
 
-/// Whether it has lately paid to retry. It cannot while the awaited task is not running.
-pub(crate) struct ShortRetry {
+/// Whether it has lately paid to retry. It cannot while the holder is not running.
+pub(super) struct ShortRetry {
     skips_left: AtomicU8,
     next_skips: AtomicU8,
 }
 
 impl ShortRetry {
-    pub(crate) const fn new() -> Self {
+    pub(super) const fn new() -> Self {
         Self { skips_left: AtomicU8::new(0), next_skips: AtomicU8::new(0) }
     }
 
     /// Like [`retry`], unless that has been in vain.
-    pub(crate) fn run<R>(&self, look: impl FnMut() -> Option<R>) -> Option<R> {
+    pub(super) fn run<R>(&self, look: impl FnMut() -> Option<R>) -> Option<R> {
         if let Some(left) = self.skips_left.load(Relaxed).checked_sub(1) {
             self.skips_left.store(left, Relaxed);
             return None;
