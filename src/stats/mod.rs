@@ -4,7 +4,8 @@
 //! [`Arbiter`](crate::cas::Arbiter) is recorded under the line of code that made it. A call that
 //! does not wait does no more than without the feature.
 //!
-//! ```
+#![cfg_attr(feature = "stats", doc = "```")]
+#![cfg_attr(not(feature = "stats"), doc = "```ignore")]
 //! use breakstep::{Mutex, stats};
 //! use std::time::Duration;
 //!
