@@ -237,7 +237,10 @@ twins!(an_arbiter_is_no_lock, "lost", |is_right| {
         2,
         move |count: &AtomicUsize, _| match is_right {
             true => _ = ARBITER.update(count, Relaxed, Relaxed, |count| count + 1),
-            false => ARBITER.run(|| Some(count.store(count.fetch_add(0, Relaxed) + 1, Relaxed))),
+            false => ARBITER.run(|| {
+                count.store(count.fetch_add(0, Relaxed) + 1, Relaxed);
+                Some(())
+            }),
         },
         |count| assert_two(count.load(Relaxed)),
     )
