@@ -28,7 +28,10 @@
 //! models. `docs/model-checking.md` says how.
 
 #![no_std]
-#![cfg_attr(any(loom, shuttle), allow(dead_code, unused_imports, reason = "stand-ins use less"))]
+#![cfg_attr(
+    any(loom, shuttle),
+    allow(dead_code, unused_imports, unused_macros, reason = "stand-ins use less")
+)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(any(feature = "std", loom, shuttle))]

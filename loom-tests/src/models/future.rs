@@ -234,6 +234,19 @@ fn a_request_that_is_never_polled_again_keeps_only_its_own_permits() {
 }
 
 #[test]
+fn one_permit_more_than_an_unpolled_head_wants_goes_to_the_next() {
+    Model::threads(1).check(
+        empty::<Tiny>,
+        |semaphore, _| {
+            let (_unpolled, next) = (queued(semaphore, 1), queued(semaphore, 1));
+            (0..2).for_each(|_| semaphore.add_permits(1));
+            assert!(block_on(next.take().unwrap()));
+        },
+        |semaphore| assert_idle_with(semaphore, 1),
+    );
+}
+
+#[test]
 fn closing_ends_every_wait() {
     Model::threads(3).preemptions(2).must_reach(&["sleep"]).check(
         empty::<Tiny>,
