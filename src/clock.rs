@@ -175,8 +175,8 @@ impl Clock for ManualClock {
     }
 
     fn sleep(&self, duration: Duration) {
-        let _ =
-            self.0.fetch_update(Relaxed, Relaxed, |now| Some(now.saturating_add(nanos(duration))));
+        // portable-atomic's types have no `update` of their own.
+        crate::cas::update(&self.0, Relaxed, Relaxed, |now| now.saturating_add(nanos(duration)));
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use breakstep::Jitter;
 use breakstep::retry::Schedule;
 use harness::Plot;
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::sim::{Events, MS, Report, SECOND};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use breakstep::retry::Schedule;
 use breakstep::{Jitter, pace};
 use harness::{Plot, Scale};
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::sim::{MS, Report, SECOND, peak, per_bin};
 

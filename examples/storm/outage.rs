@@ -12,7 +12,7 @@ use breakstep::Jitter;
 use breakstep::clock::{Clock, ManualClock};
 use breakstep::retry::{Breaker, Budget, Schedule};
 use harness::Plot;
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rand_distr::Exp1;
 
 use crate::sim::{Events, MS, Report, SECOND, peak, per_bin};

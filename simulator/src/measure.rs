@@ -78,7 +78,9 @@ fn wake_up() -> (f64, f64) {
         round.store(next, Release);
         atomic_wait::wake_one(&round);
         let call = nanos_since(start) - called_at;
-        while woken_at.load(Acquire) == 0 {}
+        while woken_at.load(Acquire) == 0 {
+            std::hint::spin_loop();
+        }
         (call, woken_at.swap(0, Relaxed) as f64 - called_at)
     };
     let sleep = |last| {
