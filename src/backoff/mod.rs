@@ -153,13 +153,6 @@ impl Backoff {
         self
     }
 
-    /// Another name for [`waits`](Self::waits).
-    #[doc(hidden)]
-    #[must_use]
-    pub const fn attempts(self, waits: u32) -> Self {
-        self.waits(waits)
-    }
-
     /// Makes the delays repeatable. Threads that share a seed retry in step.
     #[inline]
     #[must_use]

@@ -104,10 +104,6 @@ pub struct OutOfAttempts {
     pub attempts: u32,
 }
 
-/// Another name for [`OutOfAttempts`].
-#[doc(hidden)]
-pub type GaveUp = OutOfAttempts;
-
 impl fmt::Display for OutOfAttempts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.attempts == 1 { "" } else { "s" };

@@ -64,7 +64,7 @@ pub struct GaveUp<E> {
 
 impl<E> fmt::Display for GaveUp<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", crate::cas::GaveUp { attempts: self.attempts }, self.reason)
+        write!(f, "{}: {}", crate::cas::OutOfAttempts { attempts: self.attempts }, self.reason)
     }
 }
 
