@@ -175,8 +175,11 @@ impl Clock for ManualClock {
     }
 
     fn sleep(&self, duration: Duration) {
-        // portable-atomic's types have no `update` of their own.
-        crate::cas::update(&self.0, Relaxed, Relaxed, |now| now.saturating_add(nanos(duration)));
+        // portable-atomic's types have no `update`, and the models' `cas` takes only their atomics.
+        crate::cas::retry(|| {
+            let now = self.0.load(Relaxed);
+            self.0.compare_exchange(now, now.saturating_add(nanos(duration)), Relaxed, Relaxed).ok()
+        });
     }
 }
 

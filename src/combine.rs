@@ -19,12 +19,13 @@
 //!    It keeps its closure and its ticket alive until then.
 
 use core::fmt;
+use core::mem::DropGuard;
 use core::panic::AssertUnwindSafe;
 use core::pin::pin;
 use core::ptr::NonNull;
 use std::panic::{catch_unwind, resume_unwind};
 
-use crate::mutex::{Adaptive, Lock};
+use crate::mutex::{Adaptive, Lock, Role};
 use crate::stats::{Caller, Kind, Wait};
 use crate::sys::{self, UnsafeCell};
 use crate::ticket::{self, Latched, Line, Place, Signal, Spin, Ticket};
@@ -109,15 +110,8 @@ impl<T> Combiner<T> {
                 return wait.during(|| self.delegate(action));
             }
         }
-        struct Unlock<'a>(&'a Lock<Adaptive>);
-        impl Drop for Unlock<'_> {
-            #[inline]
-            fn drop(&mut self) {
-                // SAFETY: it was locked just above.
-                unsafe { self.0.unlock() };
-            }
-        }
-        let _unlock = Unlock(&self.lock);
+        // SAFETY: it was locked just above.
+        let _unlock = DropGuard::new(&self.lock, |lock| unsafe { lock.unlock() });
         // SAFETY: we hold the lock.
         self.data.with_mut(|data| action(unsafe { &mut *data }))
     }
@@ -152,7 +146,7 @@ impl<T> Combiner<T> {
     fn serve_batch(&self) {
         // It queues without trying first, because a waiter in the lock's line leaves a busy
         // holder undisturbed, whereas a racer takes its cache line.
-        self.lock.lock_in_line(None);
+        self.lock.lock_in_line(Role::Plain, None);
         let mut line = self.requests();
         let batch: [_; BATCH] = core::array::from_fn(|_| line.pop());
         let next_head = line.head().map(NonNull::from);

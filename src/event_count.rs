@@ -8,9 +8,9 @@
 //!
 //! Invariants:
 //!
-//! 1. Outside the latch, `tickets` is the length of the line.
+//! 1. Outside the latch, `has_tickets` is set exactly if the line has a ticket.
 //! 2. A waiter joins the line, fences, and looks at the condition. A notifier changes the
-//!    condition, fences, and loads `tickets`. So at least one sees the other.
+//!    condition, fences, and loads `has_tickets`. So at least one sees the other.
 //! 3. A notified waiter looks at the condition after it has seen its ticket taken out. If it
 //!    ends without that look, it passes the notification on.
 
@@ -23,7 +23,7 @@ use std::time::Instant;
 
 use crate::sys::Checkpoint;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
-use crate::sys::atomic::{AtomicU32, fence};
+use crate::sys::atomic::{AtomicBool, fence};
 use crate::ticket::{self, Left, Place, Spin, ThreadOrTask, has_passed};
 
 /// How long a thread spins. A reply from a running thread usually takes less, and then
@@ -63,7 +63,7 @@ type Line = ticket::Line<Listener>;
 /// that one then goes to the back. The [limits of `Mutex`](crate::Mutex#limits) apply too.
 pub struct EventCount {
     /// Written under the latch.
-    tickets: AtomicU32,
+    has_tickets: AtomicBool,
     checkpoint: Checkpoint,
 }
 
@@ -71,7 +71,7 @@ impl EventCount {
     /// An event count with no waiters.
     #[must_use]
     pub const fn new() -> Self {
-        Self { tickets: AtomicU32::new(0), checkpoint: Checkpoint::new() }
+        Self { has_tickets: AtomicBool::new(false), checkpoint: Checkpoint::new() }
     }
 
     /// Blocks until `condition` returns `Some`. Before each sleep it spins for a few
@@ -89,7 +89,8 @@ impl EventCount {
         timeout: Duration,
         mut condition: impl FnMut() -> Option<R>,
     ) -> Option<R> {
-        condition().or_else(|| self.block(ticket::deadline_after(timeout), condition))
+        let block = |condition| self.block(ticket::deadline_after(timeout), condition);
+        condition().or_else(|| if timeout.is_zero() { None } else { block(condition) })
     }
 
     /// Like [`wait_for`](Self::wait_for), with a deadline.
@@ -143,7 +144,9 @@ impl EventCount {
     ) -> Option<R> {
         let waiter = pin!(Waiter::new(self));
         let waiter = waiter.into_ref();
-        while !has_passed(deadline) {
+        // In a user's model every deadline has passed, but a waiter must be able to take a notification.
+        let mut must_wait = cfg!(checker);
+        while core::mem::take(&mut must_wait) || !has_passed(deadline) {
             let mut spin = Spin::up_to(SPIN_NANOS).then_yield(ticket::YIELDS_PER_SLEEP);
             while spin.poll() && !has_passed(deadline) {
                 if let Some(result) = condition() {
@@ -173,30 +176,30 @@ impl EventCount {
     /// Wakes every waiter, and returns how many were asleep or about to be.
     #[inline]
     pub fn notify_all(&self) -> usize {
-        if self.has_waiters() { self.notify(u32::MAX) } else { 0 }
+        if self.has_waiters() { self.notify(usize::MAX) } else { 0 }
     }
 
     #[inline]
     fn has_waiters(&self) -> bool {
         self.checkpoint.pass();
         fence(SeqCst); // Invariant 2.
-        self.tickets.load(Relaxed) != 0
+        self.has_tickets.load(Relaxed)
     }
 
     #[cold]
-    fn notify(&self, at_most: u32) -> usize {
+    fn notify(&self, at_most: usize) -> usize {
         let mut line = self.line();
         // Those who join meanwhile have seen the change, and must not keep us here.
-        let (wanted, mut woken) = (at_most.min(self.tickets.load(Relaxed)), 0);
+        let (wanted, mut woken) = (line.tickets().take(at_most).count(), 0);
         line.wake_in_steps(|line| {
             let Some(head) = line.head() else { return true };
             line.wake(head);
             line.pop();
-            self.count(-1);
+            self.note_tickets(line);
             woken += 1;
             woken >= wanted
         });
-        woken as usize
+        woken
     }
 
     /// Opens the line, and restores invariant 1 if a leak or a fork has broken it.
@@ -204,16 +207,16 @@ impl EventCount {
     fn line(&self) -> Line {
         self.checkpoint.pass();
         let mut line = Line::of(self);
-        line.forget_leaked(self.tickets.load(Relaxed) != 0);
+        line.forget_leaked(self.has_tickets.load(Relaxed));
         if line.head().is_none() {
-            self.tickets.store(0, Relaxed);
+            self.has_tickets.store(false, Relaxed);
         }
         line
     }
 
-    /// Needs the latch.
-    fn count(&self, change: i32) {
-        self.tickets.store(self.tickets.load(Relaxed).saturating_add_signed(change), Relaxed);
+    /// Follows a change to `line`.
+    fn note_tickets(&self, line: &Line) {
+        self.has_tickets.store(line.head().is_some(), Relaxed);
     }
 }
 
@@ -239,7 +242,7 @@ impl<'a> Waiter<'a> {
         if !place.is_in(&line) {
             place.leave(&mut line);
             place.join(&mut line);
-            self.event.count(1);
+            self.event.note_tickets(&line);
         }
         let _old_waker = waker.and_then(|waker| line.replace_waker(&place, waker));
         drop(line);
@@ -259,7 +262,7 @@ impl<'a> Waiter<'a> {
         let mut line = self.event.line();
         let was_notified = self.place.leave(&mut line) == Left::Out;
         if !was_notified {
-            self.event.count(-1);
+            self.event.note_tickets(&line);
         }
         was_notified
     }
@@ -281,6 +284,7 @@ impl Default for EventCount {
 
 impl fmt::Debug for EventCount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("EventCount").field("waiters", &self.tickets.load(Relaxed)).finish()
+        let waiters = self.line().tickets().count();
+        f.debug_struct("EventCount").field("waiters", &waiters).finish()
     }
 }

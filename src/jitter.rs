@@ -66,10 +66,21 @@ pub(crate) fn upper_half(ceiling: u64, random: u64) -> u64 {
     uniform(ceiling.div_ceil(2), ceiling, random)
 }
 
+/// Advances a WyRand generator, and returns its next 64 bits.
+///
+/// The libraries that have this can depend on `getrandom`, which can lead to parking_lot. The
+/// crates that replace parking_lot are built from this file, and Cargo would refuse that cycle.
+#[inline]
+pub(crate) fn next_random(state: &mut u64) -> u64 {
+    *state = state.wrapping_add(0x2D35_8DCC_AA6C_78A5);
+    let product = u128::from(*state) * u128::from(*state ^ 0x8BB8_4B93_962E_ACC9);
+    product as u64 ^ (product >> 64) as u64
+}
+
 /// The random bits at `index` in the sequence of `seed`.
 #[inline]
 pub(crate) fn seeded(seed: u64, index: u64) -> u64 {
-    let mix = |bits| fastrand::Rng::with_seed(bits).u64(..);
+    let mix = |mut bits| next_random(&mut bits);
     mix(mix(seed) ^ mix(!index))
 }
 
@@ -86,6 +97,12 @@ mod tests {
     fn extremes(jitter: Jitter, base: u64, cap: u64, grown: u64, previous: u64) -> [u64; 2] {
         let attempt = Attempt { base, cap, grown, previous };
         [0, u64::MAX].map(|random| jitter.delay(attempt, random))
+    }
+
+    #[test]
+    fn the_generator_is_wyrand() {
+        let (mut ours, mut reference) = (7, fastrand::Rng::with_seed(7));
+        (0..100).for_each(|_| assert_eq!(next_random(&mut ours), reference.u64(..)));
     }
 
     #[test]

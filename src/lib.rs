@@ -24,17 +24,17 @@
 //! allocator. `tokio` adds conveniences to `retry` and `pace`. `arc_lock`, `send_guard` and
 //! `serde` are as in parking_lot, and `parking_lot` adds its `Once` and `RecursiveRwLock`.
 //!
-//! With `RUSTFLAGS="--cfg loom"` or `"--cfg shuttle"`, the primitives work inside that checker's
-//! models. `docs/model-checking.md` says how.
+//! With the feature `loom` and `RUSTFLAGS="--cfg loom"`, the primitives work inside loom's
+//! models, and likewise for `shuttle`. `docs/model-checking.md` says how.
 
 #![no_std]
 #![cfg_attr(
-    any(loom, shuttle),
+    checker,
     allow(dead_code, unused_imports, unused_macros, reason = "stand-ins use less")
 )]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-#[cfg(any(feature = "std", loom, shuttle))]
+#[cfg(any(feature = "std", checker))]
 extern crate std;
 
 // Floor 0: the machine. Each floor uses only those below it.
@@ -57,6 +57,7 @@ mod backoff;
 mod ticket;
 
 // Floor 3: what users call. The mutex itself is in `mutex/protocol.rs`.
+#[cfg(not(feature = "locks_only"))] // That is how `compat/locks` builds this source.
 pub mod cas;
 #[cfg(feature = "std")]
 mod condvar;
@@ -76,7 +77,7 @@ pub mod pace;
 pub mod retry;
 #[cfg(feature = "std")]
 mod rwlock;
-#[cfg(all(feature = "std", any(loom, shuttle)))]
+#[cfg(all(feature = "std", checker))]
 mod stand_in;
 #[cfg(feature = "std")]
 pub mod tuned;

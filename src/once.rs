@@ -1,6 +1,7 @@
 //! One-time initialisation, on a mutex and a condition variable.
 
 use core::fmt;
+use core::mem::DropGuard;
 use core::panic::RefUnwindSafe;
 
 use crate::sys::atomic::AtomicU8;
@@ -88,7 +89,7 @@ impl Once {
     /// A user's model cannot see our atomics, but sees the mutex under which they change.
     #[inline]
     fn show_to_checker(&self) {
-        if cfg!(any(loom, shuttle)) {
+        if cfg!(checker) {
             drop(self.mutex.lock());
         }
     }
@@ -102,7 +103,7 @@ impl Once {
     #[inline]
     pub fn is_completed(&self) -> bool {
         self.show_to_checker();
-        // Acquire pairs with the Release in `Running::drop`.
+        // Acquire pairs with the Release in `finish`.
         self.state.load(Acquire) == OnceState::Done as u8
     }
 
@@ -153,11 +154,13 @@ impl Once {
         waits: fn(OnceState) -> bool,
     ) -> MutexGuard<'_, (), Adaptive> {
         let mut guard = self.mutex.lock();
-        self.changed.wait_while(&mut guard, |()| {
-            let state = self.load();
-            assert!(forces || !state.is_poisoned(), "Once instance has previously been poisoned");
-            waits(state)
-        });
+        let is_refused = |state: OnceState| state.is_poisoned() && !forces;
+        self.changed.wait_while(&mut guard, |()| waits(self.load()) && !is_refused(self.load()));
+        if is_refused(self.load()) {
+            // The panic hook runs before anything is dropped, and may use this `Once`.
+            drop(guard);
+            panic!("Once instance has previously been poisoned");
+        }
         guard
     }
 
@@ -168,24 +171,17 @@ impl Once {
         if !state.is_completed() {
             self.state.store(OnceState::InProgress as u8, Relaxed);
             drop(guard);
-            let mut running = Running { once: self, outcome: OnceState::Poisoned };
+            let mut outcome = DropGuard::new(OnceState::Poisoned, |outcome| self.finish(outcome));
             f(state);
-            running.outcome = OnceState::Done;
+            *outcome = OnceState::Done;
         }
     }
-}
 
-struct Running<'a> {
-    once: &'a Once,
-    outcome: OnceState,
-}
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        let guard = self.once.mutex.lock();
-        self.once.state.store(self.outcome as u8, Release);
+    fn finish(&self, outcome: OnceState) {
+        let guard = self.mutex.lock();
+        self.state.store(outcome as u8, Release);
         drop(guard);
-        self.once.changed.notify_all();
+        self.changed.notify_all();
     }
 }
 

@@ -23,7 +23,7 @@ use crate::tuned::{Adaptive, Mutex};
 /// With this many shards for each CPU, a thread that moves most likely finds one
 /// to itself.
 const SHARDS_PER_CPU: usize = 4;
-/// A thread that is pinned sees one CPU, however many there are.
+/// A process that begins on one CPU may move its threads to others.
 const FEWEST_SHARDS: usize = 16;
 /// Far beyond any number of threads that can run at once.
 const MOST_SHARDS: usize = 1 << 16;
@@ -44,7 +44,7 @@ struct Shards<T>(Box<[CachePadded<T>]>);
 impl<T> Shards<T> {
     fn new(count: usize, mut new: impl FnMut() -> T) -> Self {
         // A user's model must do the same in each execution, and the choice of a shard is random.
-        let count = if cfg!(any(loom, shuttle)) { 1 } else { count };
+        let count = if cfg!(checker) { 1 } else { count };
         let count = count.min(MOST_SHARDS).next_power_of_two();
         Self((0..count).map(|_| CachePadded::new(new())).collect())
     }
@@ -75,7 +75,7 @@ fn usual_count() -> usize {
 pub struct Counter(Shards<AtomicU64>);
 
 impl Counter {
-    /// A zero, with four shards for each CPU that this thread may use, and 16 at least.
+    /// A zero, with four shards for each CPU that the process began with, and 16 at least.
     #[must_use]
     pub fn new() -> Self {
         Self::with_shards(usual_count())

@@ -1,8 +1,8 @@
 //! Waiting at random.
 
-#[cfg(all(feature = "std", not(any(target_family = "wasm", loom, shuttle))))]
+#[cfg(all(feature = "std", not(any(target_family = "wasm", checker))))]
 mod memory;
-#[cfg(not(all(feature = "std", not(any(target_family = "wasm", loom, shuttle)))))]
+#[cfg(not(all(feature = "std", not(any(target_family = "wasm", checker)))))]
 mod memory {
     pub(super) fn count_loss(_step: u32) -> Option<u64> {
         None
@@ -33,7 +33,7 @@ const SNOOZE_BASE_NANOS: u64 = 32;
 const SNOOZE_CAP_NANOS: u64 = 2_048;
 /// Waits until a backoff is completed. Snoozes take about 5 µs to get there,
 /// which is what sleeping would have cost. In a user's model, more would only add states.
-const WAITS: u32 = if cfg!(any(loom, shuttle)) { 1 } else { 11 };
+const WAITS: u32 = if cfg!(checker) { 1 } else { 11 };
 
 /// Jittered backoff for spin loops.
 ///
@@ -221,7 +221,7 @@ impl Backoff {
         let step = self.step.replace(self.step.get().saturating_add(1));
         // A checker needs a yield to end a spin loop, but takes it as a promise that another
         // thread runs. So the first wait makes none, and leaves every order to be explored.
-        if cfg!(any(loom, shuttle)) {
+        if cfg!(checker) {
             return if step > 0 {
                 sys::yield_now()
             };

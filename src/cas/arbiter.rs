@@ -112,7 +112,7 @@ impl Arbiter {
     #[track_caller]
     pub fn run_with<T, R>(&self, value: T, mut attempt: impl FnMut(T) -> Result<R, T>) -> R {
         // Standing aside changes no result, so a user's model is spared it.
-        if cfg!(any(loom, shuttle)) {
+        if cfg!(checker) {
             return super::retry_with(value, attempt);
         }
         let caller = Caller::get();

@@ -104,14 +104,14 @@ forward!([A: Atomic] CachePadded<A>, as A, holding A::Value);
 forward!([A: Atomic + ?Sized] std::boxed::Box<A>, as A, holding A::Value);
 #[cfg(feature = "std")]
 forward!([A: Atomic + ?Sized] std::sync::Arc<A>, as A, holding A::Value);
-#[cfg(loom)]
+#[cfg(checker = "loom")]
 forward!([A: Atomic] loom::sync::Arc<A>, as A, holding A::Value);
 
 macro_rules! atomics {
     ($($exists:meta => $($atomic:ident $(<$generic:ident>)? = $value:ty),*;)*) => {$($(
         #[cfg($exists)]
         forward!([$($generic)?] crate::sys::atomic::$atomic $(<$generic>)?, as Self, holding $value);
-        #[cfg(all($exists, any(loom, shuttle)))]
+        #[cfg(all($exists, checker))]
         forward!(
             [$($generic)?] crate::sys::checker::sync::atomic::$atomic $(<$generic>)?,
             as Self, holding $value

@@ -1,6 +1,6 @@
 //! The `lock_api` traits of the condition variable, as a thin layer over the protocol.
 
-#[cfg(not(any(loom, shuttle)))]
+#[cfg(not(checker))]
 mod protocol;
 
 use core::fmt;
@@ -8,12 +8,13 @@ use core::marker::PhantomData;
 use core::time::Duration;
 use std::time::Instant;
 
-#[cfg(not(any(loom, shuttle)))]
+#[cfg(not(checker))]
 use protocol::Sleepers;
 
 use crate::mutex::{Guard, Policy, RawMutex};
-#[cfg(any(loom, shuttle))]
+#[cfg(checker)]
 use crate::stand_in::condvar::Sleepers;
+use crate::sys::abort_on_unwind;
 use crate::ticket;
 
 /// A one-byte condition variable for mutexes with the policy `P`, for use with
@@ -21,7 +22,7 @@ use crate::ticket;
 pub struct RawCondvar<P>(Sleepers, PhantomData<fn() -> P>);
 
 // SAFETY: a waiter is in the line before it unlocks, and holds the mutex again
-// on every return. Guards carry no state, and nothing here panics.
+// on every return. Guards carry no state, and a panic aborts.
 unsafe impl<P: Policy> lock_api::RawCondvar for RawCondvar<P> {
     const INIT: Self = Self(Sleepers::new(), PhantomData);
 
@@ -29,7 +30,7 @@ unsafe impl<P: Policy> lock_api::RawCondvar for RawCondvar<P> {
 
     unsafe fn wait(&self, mutex: &RawMutex<P>, _: &mut Guard) {
         // SAFETY: the caller holds the mutex.
-        unsafe { self.0.wait_until(&mutex.0, None) };
+        abort_on_unwind(|| unsafe { self.0.wait_until(&mutex.0, None) });
     }
 
     #[inline]
@@ -51,7 +52,7 @@ unsafe impl<P: Policy> lock_api::RawCondvarTimed for RawCondvar<P> {
 
     unsafe fn wait_until(&self, mutex: &RawMutex<P>, _: &mut Guard, deadline: &Instant) -> bool {
         // SAFETY: the caller holds the mutex.
-        !unsafe { self.0.wait_until(&mutex.0, Some(*deadline)) }
+        !abort_on_unwind(|| unsafe { self.0.wait_until(&mutex.0, Some(*deadline)) })
     }
 }
 

@@ -20,7 +20,7 @@ use core::pin::pin;
 use core::ptr::{self, NonNull};
 use std::time::Instant;
 
-use crate::mutex::{Lock, Policy, Waiter};
+use crate::mutex::{Lock, Policy, Role, Waiter};
 use crate::sys;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::ticket::{self, Left, Line, Place, Spin, Ticket, has_passed};
@@ -78,7 +78,7 @@ impl Sleepers {
         deadline: Option<Instant>,
     ) -> bool {
         // Every path below waits until the notifier is done with both, and none can panic.
-        let way_back = pin!(Place::new(Waiter::new()));
+        let way_back = pin!(Place::new(Waiter::new(Role::Plain)));
         let (way_back, mut line) = (way_back.into_ref(), Line::of(self));
         let place = pin!(Place::new(Sleeper {
             mutex: ptr::from_ref(mutex).cast(),

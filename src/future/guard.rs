@@ -6,8 +6,12 @@ use core::ptr::NonNull;
 /// Stands for a `&mut T` that is valid while a guard holds its permits.
 pub(super) struct Exclusive<T: ?Sized>(pub(super) NonNull<T>, PhantomData<*mut T>);
 
-/// Stands for a `&T` in the same way.
+/// Stands for a `&T` in the same way. The guard's lifetime keeps `T` from outliving the data.
 pub(super) struct Shared<T: ?Sized>(pub(super) NonNull<T>);
+
+/// The same for a guard that has no lifetime. There only the lifetimes in `T` say for how long
+/// the data is valid, so it is invariant: `fn(&'a ())` must not turn into `fn(&'static ())`.
+pub(super) struct SharedInvariant<T: ?Sized>(pub(super) NonNull<T>, PhantomData<*mut T>);
 
 // SAFETY: these are the bounds of the references that they stand for.
 unsafe impl<T: ?Sized + Send> Send for Exclusive<T> {}
@@ -17,6 +21,16 @@ unsafe impl<T: ?Sized + Sync> Sync for Exclusive<T> {}
 unsafe impl<T: ?Sized + Sync> Send for Shared<T> {}
 // SAFETY: as above.
 unsafe impl<T: ?Sized + Sync> Sync for Shared<T> {}
+// SAFETY: as above.
+unsafe impl<T: ?Sized + Sync> Send for SharedInvariant<T> {}
+// SAFETY: as above.
+unsafe impl<T: ?Sized + Sync> Sync for SharedInvariant<T> {}
+
+impl<T: ?Sized> From<NonNull<T>> for SharedInvariant<T> {
+    fn from(data: NonNull<T>) -> Self {
+        Self(data, PhantomData)
+    }
+}
 
 impl<T: ?Sized> From<NonNull<T>> for Exclusive<T> {
     fn from(data: NonNull<T>) -> Self {
@@ -41,12 +55,16 @@ pub(super) fn address<T: ?Sized>(data: &core::cell::UnsafeCell<T>) -> NonNull<T>
 ///
 /// After `for` come its generics as an `impl` states them, and then as a type does. `maps to`
 /// names the guard for a part `Part` of the data, and the function that converts `held`.
+///
+/// The closure that picks a part may return anything that lives as long as the lifetimes in the
+/// data's type, and the new guard no longer names that type. So it must not outlive them: either
+/// the data outlives the guard's lifetime, or its type is kept, or else `if` demands `'static`.
 macro_rules! guard {
     (
         $(#[$doc:meta])*
         struct $name:ident[$($declared:tt)*] for [$($generics:tt)*] [$($arguments:tt)*]
         { held: $lock:ty, data: $access:ident<$data:ident> }
-        maps [$($mut:tt)?] to $mapped:ident[$($kept:tt)*] by $convert:expr
+        maps [$($mut:tt)?] to $mapped:ident[$($kept:tt)*] by $convert:path $(, if $needed:lifetime)?
     ) => {
         $(#[$doc])*
         #[must_use = "the lock is released at once if the guard is unused"]
@@ -61,6 +79,7 @@ macro_rules! guard {
             pub fn map<Part: ?Sized, F>($($mut)? this: Self, part: F) -> $mapped<$($kept)*, Part>
             where
                 F: FnOnce(&$($mut)? $data) -> &$($mut)? Part,
+                $($data: $needed,)?
             {
                 let data = core::ptr::NonNull::from(part(&$($mut)? this)).into();
                 $mapped { held: $convert(this.held), data }
@@ -77,6 +96,7 @@ macro_rules! guard {
             ) -> Result<$mapped<$($kept)*, Part>, Self>
             where
                 F: FnOnce(&$($mut)? $data) -> Option<&$($mut)? Part>,
+                $($data: $needed,)?
             {
                 match part(&$($mut)? this).map(core::ptr::NonNull::from) {
                     Some(data) => Ok($mapped { held: $convert(this.held), data: data.into() }),

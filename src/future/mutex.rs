@@ -108,14 +108,14 @@ impl<T: ?Sized> Mutex<T> {
 
 guard! {
     /// Unlocks a [`Mutex`] when dropped.
-    struct MutexGuard['a, T: ?Sized] for ['a, T: ?Sized] ['a, T]
+    struct MutexGuard['a, T: ?Sized + 'a] for ['a, T: ?Sized] ['a, T]
     { held: &'a Mutex<T>, data: Exclusive<T> }
     maps [mut] to MappedMutexGuard['a] by Held::erase
 }
 
 guard! {
     /// A [`MutexGuard`] for a part of the data.
-    struct MappedMutexGuard['a, T: ?Sized] for ['a, T: ?Sized] ['a, T]
+    struct MappedMutexGuard['a, T: ?Sized + 'a] for ['a, T: ?Sized] ['a, T]
     { held: &'a Permits, data: Exclusive<T> }
     maps [mut] to MappedMutexGuard['a] by identity
 }
@@ -131,7 +131,7 @@ guard! {
     /// An [`OwnedMutexGuard`] for a part `U` of the data.
     struct OwnedMappedMutexGuard[T: ?Sized, U: ?Sized = T] for [T: ?Sized, U: ?Sized] [T, U]
     { held: Arc<Mutex<T>>, data: Exclusive<U> }
-    maps [mut] to OwnedMappedMutexGuard[T] by identity
+    maps [mut] to OwnedMappedMutexGuard[T] by identity, if 'static
 }
 
 impl<'a, T: ?Sized> MutexGuard<'a, T> {

@@ -35,7 +35,8 @@ use std::panic::RefUnwindSafe;
 use std::time::Instant;
 
 use super::short_retry::ShortRetry;
-use super::tactics::Plan;
+use super::tactics::{FEWEST_OVERTAKES, Plan};
+use super::word::Refusal::{Reserved, TooFew};
 use super::word::{CLOSED, MOST_PERMITS, OVERTAKES, QUEUED, Refusal, Word};
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU8, AtomicU32, AtomicU64};
@@ -48,6 +49,10 @@ pub(super) const WAITING: u8 = 0;
 pub(super) const OFFERED: u8 = 1;
 pub(super) const GRANTED: u8 = 2;
 pub(super) const REFUSED: u8 = 3;
+
+/// A release of up to this many permits adds first and checks after. The word has room for
+/// 65,536 such releases at once beyond the limit.
+const MOST_UNCHECKED: u64 = MOST_PERMITS >> 16;
 
 /// What a ticket carries.
 pub(super) struct Request {
@@ -126,35 +131,68 @@ impl Permits {
     /// One attempt by a newcomer. `Ok(false)` means that it lost a race for the word.
     #[inline]
     pub(super) fn attempt(&self, wanted: u32) -> Result<bool, Refusal> {
-        self.checkpoint.pass();
+        self.checkpoint
+            .pass_if(|| !matches!(self.load().after_taking(wanted), Err(TooFew | Reserved)));
         let word = self.load();
         let new = word.after_taking(wanted)?;
         Ok(self.word.compare_exchange(word.0, new, Acquire, Relaxed).is_ok())
     }
 
+    /// Gives permits back. If that would make more than [`MOST`](Self::MOST), it panics instead.
     #[inline]
     pub(crate) fn release(&self, permits: u64) {
+        if permits > MOST_UNCHECKED {
+            return self.release_many(permits);
+        }
         self.checkpoint.pass();
         let old = Word(self.word.fetch_add(Word::of_permits(permits), AcqRel));
         self.serve_if_enough(old, permits);
+        if old.permits() + permits > Self::MOST as u64 {
+            self.take_back(permits);
+        }
     }
 
-    /// Releases new permits, unless that would make too many. Returns whether it did.
-    pub(super) fn add(&self, permits: usize) -> bool {
+    #[cold]
+    fn release_many(&self, permits: u64) {
+        if !self.add(permits) {
+            refuse_release(permits);
+        }
+    }
+
+    /// Undoes a release that has passed the limit.
+    #[cold]
+    fn take_back(&self, permits: u64) {
+        self.destroy_free(permits, 0);
+        refuse_release(permits);
+    }
+
+    /// Releases permits, unless that would make too many. Returns whether it did.
+    pub(super) fn add(&self, permits: u64) -> bool {
         self.checkpoint.pass();
         let room = |word| (Self::MOST as u64).saturating_sub(Word(word).permits());
-        let permits = permits as u64;
         let add = |word| (permits <= room(word)).then(|| word + Word::of_permits(permits));
         let old = cas::try_update(&self.word, AcqRel, Relaxed, add);
         old.map(|old| self.serve_if_enough(Word(old), permits)).is_ok()
     }
 
-    /// Destroys up to `permits` of the free permits, and returns how many.
-    pub(super) fn forget(&self, permits: usize) -> usize {
+    /// Destroys up to `permits` of the free permits that no waiter wants, and returns how many.
+    pub(super) fn forget(&self, permits: u64) -> u64 {
         self.checkpoint.pass();
-        let lost = |word| Word(word).permits().min(permits as u64);
-        let take = |word| word - Word::of_permits(lost(word));
-        lost(cas::update(&self.word, Relaxed, Relaxed, take)) as usize
+        let destroy = || self.destroy_free(permits, QUEUED);
+        let once_served = || {
+            // Permits may be on their way to a line that wants only some of them.
+            let mut line = self.line();
+            self.serve(&mut line, None);
+            destroy()
+        };
+        destroy().or_else(once_served).unwrap_or(0)
+    }
+
+    /// Returns how many it has destroyed, or `None` if the word has the flag `unless`.
+    fn destroy_free(&self, permits: u64, unless: u64) -> Option<u64> {
+        let lost = |word| Word(word).permits().min(permits);
+        let take = |word| (!Word(word).has(unless)).then(|| word - Word::of_permits(lost(word)));
+        cas::try_update(&self.word, Relaxed, Relaxed, take).ok().map(lost)
     }
 
     pub(super) fn close(&self) {
@@ -243,7 +281,9 @@ impl Permits {
         let waits = self.load().permits() <= wanted.into();
         let advised =
             self.with_plan(|plan| plan.begin_turn(self.most_overtakes, waits, || now(line)));
-        let overtakes = sys::overrule(advised, &[u16::MAX, 0], 0).min(self.most_overtakes);
+        // A model gets the turn that a new lock has, so a user's sees what a short real run would.
+        let overtakes =
+            sys::overrule(advised, &[FEWEST_OVERTAKES, u16::MAX, 0], 0).min(self.most_overtakes);
         self.serve_at.store(wanted, Relaxed);
         self.word.fetch_or(QUEUED | Word::of_overtakes(overtakes), Release); // Invariant 4.
     }
@@ -298,6 +338,11 @@ impl Permits {
         // Release pairs with the Acquire in `outcome_of` (invariant 6).
         ended.store(stage, Release);
     }
+}
+
+/// Panics, unless that would abort. Permits are given back by `drop`, perhaps many in a row.
+fn refuse_release(permits: u64) {
+    assert!(std::thread::panicking(), "giving back {permits} permits would exceed MAX_PERMITS");
 }
 
 /// Nanoseconds on a clock that wraps.

@@ -4,21 +4,21 @@ use core::convert::identity;
 use core::ptr::NonNull;
 use std::sync::Arc;
 
-use super::guard::{Exclusive, Shared, address, guard};
+use super::guard::{Exclusive, Shared, SharedInvariant, address, guard};
 use super::held::Held;
 use super::protocol::Permits;
 use super::rwlock::RwLock;
 
 guard! {
     /// Gives up shared access to a [`RwLock`] when dropped.
-    struct RwLockReadGuard['a, T: ?Sized] for ['a, T: ?Sized] ['a, T]
+    struct RwLockReadGuard['a, T: ?Sized + 'a] for ['a, T: ?Sized] ['a, T]
     { held: &'a Permits, data: Shared<T> }
     maps [] to RwLockReadGuard['a] by identity
 }
 
 guard! {
     /// Gives up exclusive access to a [`RwLock`] when dropped.
-    struct RwLockWriteGuard['a, T: ?Sized] for ['a, T: ?Sized] ['a, T]
+    struct RwLockWriteGuard['a, T: ?Sized + 'a] for ['a, T: ?Sized] ['a, T]
     { held: &'a RwLock<T>, data: Exclusive<T> }
     maps [mut] to RwLockMappedWriteGuard['a] by Held::erase
 }
@@ -26,7 +26,7 @@ guard! {
 guard! {
     /// A [`RwLockWriteGuard`] for a part of the data. It cannot be downgraded, because the
     /// part may allow changes through a shared reference.
-    struct RwLockMappedWriteGuard['a, T: ?Sized] for ['a, T: ?Sized] ['a, T]
+    struct RwLockMappedWriteGuard['a, T: ?Sized + 'a] for ['a, T: ?Sized] ['a, T]
     { held: &'a Permits, data: Exclusive<T> }
     maps [mut] to RwLockMappedWriteGuard['a] by identity
 }
@@ -35,8 +35,8 @@ guard! {
     /// Gives up shared access to a [`RwLock`] in an `Arc` when dropped. `U` is the data, or a
     /// part of it.
     struct OwnedRwLockReadGuard[T: ?Sized, U: ?Sized = T] for [T: ?Sized, U: ?Sized] [T, U]
-    { held: Arc<RwLock<T>>, data: Shared<U> }
-    maps [] to OwnedRwLockReadGuard[T] by identity
+    { held: Arc<RwLock<T>>, data: SharedInvariant<U> }
+    maps [] to OwnedRwLockReadGuard[T] by identity, if 'static
 }
 
 guard! {
@@ -50,7 +50,7 @@ guard! {
     /// An [`OwnedRwLockWriteGuard`] for a part `U` of the data.
     struct OwnedRwLockMappedWriteGuard[T: ?Sized, U: ?Sized = T] for [T: ?Sized, U: ?Sized] [T, U]
     { held: Arc<RwLock<T>>, data: Exclusive<U> }
-    maps [mut] to OwnedRwLockMappedWriteGuard[T] by identity
+    maps [mut] to OwnedRwLockMappedWriteGuard[T] by identity, if 'static
 }
 
 /// Implements the ways from a write guard to the others.

@@ -42,6 +42,9 @@ impl HasPermits for Semaphore {
 
 impl Semaphore {
     /// The most permits that can be free at once: 2⁴⁵ − 1, or 2²⁹ − 1 on a 32-bit target.
+    ///
+    /// Dropping permits that would make more destroys them and panics, unless the thread is
+    /// panicking already.
     pub const MAX_PERMITS: usize = Permits::MOST;
 
     /// A semaphore with `permits` free permits.
@@ -77,15 +80,16 @@ impl Semaphore {
     ///
     /// If more than [`MAX_PERMITS`](Self::MAX_PERMITS) would be free. Then it adds none.
     pub fn add_permits(&self, permits: usize) {
-        assert!(self.0.add(permits), "adding {permits} permits would exceed MAX_PERMITS");
+        assert!(self.0.add(permits as u64), "adding {permits} permits would exceed MAX_PERMITS");
     }
 
-    /// Destroys up to `permits` of the free permits, and returns how many.
+    /// Destroys up to `permits` of the free permits, and returns how many. While a request waits,
+    /// the free permits are kept for it, and this destroys none.
     pub fn forget_permits(&self, permits: usize) -> usize {
-        self.0.forget(permits)
+        self.0.forget(permits as u64) as usize
     }
 
-    /// Fails every request that is waiting, and every later one. Permits that are out stay valid.
+    /// Fails every request that has not returned, and every later one. Permits that are out stay valid.
     pub fn close(&self) {
         self.0.close();
     }

@@ -8,7 +8,7 @@ const ROUND: u64 = 1_000_000;
 /// ...but last long enough to pay for the switch between tasks that ends each.
 const SHORTEST_TURN: u64 = 2_500;
 /// With fewer overtakes, tasks that work outside the lock could not run side by side.
-const FEWEST_OVERTAKES: u16 = 3;
+pub(super) const FEWEST_OVERTAKES: u16 = 3;
 /// More would gain little, and would make for one very long turn when sections grow long.
 const MOST_OVERTAKES: u16 = 2_048;
 /// The clock is read once in so many sections, at the end of a turn.

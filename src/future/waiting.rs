@@ -69,7 +69,6 @@ impl Permits {
         // SAFETY: as above.
         let place = unsafe { Pin::new_unchecked(&*place) };
         let outcome = wait.as_mut()?.during(|| self.wait_in_line(place, identity, waker))?;
-        self.checkpoint.pass();
         *wait = None;
         Some(outcome)
     }
@@ -191,8 +190,11 @@ impl<L: Deref<Target: HasPermits>, F: FnOnce(Result<Held<L>, AcquireError>) -> R
             // SAFETY: as above.
             first => permits.wait(unsafe { Pin::new_unchecked(waiting) }, first, *wanted, waker)?,
         };
+        // Permits that were granted just before `close` go back.
+        let is_closed = waiting.is_some() && permits.is_closed();
         let (lock, finish) = pending.take()?;
-        Some(finish(outcome.map(|()| Held { lock, count: *wanted as usize })))
+        let held = outcome.map(|()| Held { lock, count: *wanted as usize });
+        Some(finish(held.and_then(|held| if is_closed { Err(AcquireError(())) } else { Ok(held) })))
     }
 
     /// Returns `None` once `deadline` is past.

@@ -11,15 +11,15 @@ mod tactics;
 mod waiter;
 mod waiting;
 
-pub(crate) use alarm::{Alarm, STORE_DELAY_NANOS};
+pub(crate) use alarm::{Alarm, watch};
 pub use policy::{Adaptive, Barging, Fifo, Policy};
-#[cfg(not(any(loom, shuttle)))]
+#[cfg(not(checker))]
 pub(crate) use protocol::Lock;
 pub(crate) use raw::Guard;
 pub use raw::{RawMutex, RawThreadId};
 pub(crate) use sharers::Batch;
 pub(crate) use tactics::Wants;
-pub(crate) use waiter::Waiter;
+pub(crate) use waiter::{Role, Waiter};
 
-#[cfg(any(loom, shuttle))]
+#[cfg(checker)]
 pub(crate) use crate::stand_in::mutex::Lock;

@@ -33,7 +33,7 @@
 //! 7. An unlock has no fence between that store and that load, which saves up to
 //!    half the cost of an uncontended lock. So each side can miss the other for
 //!    as long as the store waits in the CPU's store buffer. The head therefore
-//!    goes on looking for [`STORE_DELAY_NANOS`] before it sleeps. No CPU promises
+//!    goes on [watching](alarm::watch) for a while before it sleeps. No CPU promises
 //!    such a limit, so it also sets an [alarm](super::alarm).
 //!
 //! The way to a ticket and through the line is in [`waiting`](super::waiting).
@@ -43,15 +43,15 @@ use core::pin::Pin;
 use core::time::Duration;
 use std::time::Instant;
 
-use super::alarm::STORE_DELAY_NANOS;
+use super::alarm;
 use super::hints::{self, Costs};
 use super::policy::Policy;
 use super::tactics;
-use super::waiter::{Line, Waiter};
+use super::waiter::{Line, Role, Waiter};
 use crate::sys;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU8, AtomicU16, fence};
-use crate::ticket::{Left, Place, Spin, Ticket};
+use crate::ticket::{Left, Place, Ticket};
 
 pub(super) const FREE: u8 = 0;
 pub(super) const HELD: u8 = 1;
@@ -190,7 +190,7 @@ impl<P: Policy> Lock<P> {
     pub(super) fn settled_state(&self, has_come: impl Fn() -> bool) -> u8 {
         // Pairs with the light fence in `release`.
         fence(SeqCst);
-        let mut spin = Spin::up_to(STORE_DELAY_NANOS);
+        let mut spin = alarm::watch();
         loop {
             let state = self.state.load(Relaxed);
             if is_unheld(state) || !spin.poll() || has_come() {
@@ -262,7 +262,8 @@ impl<P: Policy> Lock<P> {
     /// The caller holds the lock.
     #[inline]
     pub(crate) unsafe fn unlock_fair(&self) {
-        if self.is_awaited() { self.hand_over() } else { self.release() }
+        // SAFETY: the caller's promise.
+        if self.is_awaited() { unsafe { self.hand_over(|_| ()) } } else { self.release() }
     }
 
     #[inline]
@@ -329,15 +330,22 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     fn end_turn(&self) {
-        self.hand_over();
+        // SAFETY: only an unlock ends a turn.
+        unsafe { self.hand_over(|_| ()) };
         if !Self::IS_FIFO {
             hints::note_contention();
         }
     }
 
+    /// Unlocks, and reserves the lock for the head. Just before that, and under the latch, it tells
+    /// `prepare` whether the first ticket that needs the lock is a writer's.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the lock.
     #[cold]
     #[inline(never)]
-    fn hand_over(&self) {
+    pub(crate) unsafe fn hand_over(&self, prepare: impl FnOnce(bool)) {
         let mut line = Line::of(self);
         if self.flags.load(Relaxed) & NOTIFIED != 0 {
             self.queue_notified(&mut line);
@@ -346,8 +354,9 @@ impl<P: Policy> Lock<P> {
             head.data.reserved_at.set(P::TURN.map(|_| sys::now()));
         }
         // A sharer that has been served needs no lock, and may be long in getting a CPU.
-        let is_wanted = line.tickets().any(|ticket| !ticket.data.is_served());
-        self.wake_head(line, if is_wanted { RESERVED } else { FREE });
+        let next = line.tickets().find(|ticket| !ticket.data.is_served()).map(|it| it.data.role);
+        prepare(next == Some(Role::Writer));
+        self.wake_head(line, if next.is_some() { RESERVED } else { FREE });
     }
 
     /// Ends an unlock by storing `for_head`, or `FREE` if there is no head after all.

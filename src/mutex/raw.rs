@@ -69,7 +69,7 @@ unsafe impl<P: Policy> lock_api::RawMutex for RawMutex<P> {
     }
 }
 
-// SAFETY: as above; `bump` returns holding the lock, and nothing in it panics.
+// SAFETY: as above; `bump` returns holding the lock, or aborts.
 unsafe impl<P: Policy> lock_api::RawMutexFair for RawMutex<P> {
     #[inline]
     unsafe fn unlock_fair(&self, _: Guard) {
@@ -83,7 +83,7 @@ unsafe impl<P: Policy> lock_api::RawMutexFair for RawMutex<P> {
         if self.0.is_awaited() {
             // SAFETY: the caller holds the lock.
             unsafe { self.0.unlock_fair() };
-            self.0.lock_until(Kind::Mutex, || None);
+            Caller::get().waits(Kind::Mutex, || sys::abort_on_unwind(|| self.0.lock()));
         }
     }
 }

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use super::policy::Policy;
 use super::protocol::{Lock, SHARERS};
-use super::waiter::{Line, SERVED, SHARER, TAKEN_OUT, Waiter};
+use super::waiter::{Line, Role, SERVED, SHARER, TAKEN_OUT, Waiter};
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::ticket::{Chain, Place, Spin, Ticket};
 
@@ -70,7 +70,7 @@ impl<P: Policy> Lock<P> {
     pub(crate) fn serve_sharers(&self, is_fair: bool, serve: impl FnOnce(u32)) -> Batch {
         let mut line = Line::of(self);
         self.flags.fetch_and(!SHARERS, Relaxed);
-        let is_waiting = |waiter: &Waiter| waiter.is_sharer && !waiter.is_served();
+        let is_waiting = |waiter: &Waiter| waiter.role == Role::Sharer && !waiter.is_served();
         let mut owed = 0;
         for waiter in line.tickets().map(|ticket| &ticket.data).filter(|waiter| is_waiting(waiter))
         {

@@ -16,6 +16,15 @@ pub(super) const SHARER: u8 = 4;
 pub(super) const SERVED: u8 = 5;
 pub(super) const TAKEN_OUT: u8 = 6;
 
+/// What a ticket's owner wants the lock for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Plain,
+    /// To keep [sharers](super::sharers) out.
+    Writer,
+    Sharer,
+}
+
 /// The latch of the mutex's line guards every field.
 pub(crate) struct Waiter {
     /// When the turn that this ticket waits out as head began.
@@ -24,7 +33,7 @@ pub(crate) struct Waiter {
     pub(super) reserved_at: Latched<Option<Instant>>,
     /// How far a notified ticket or a sharer has come. Its owner may read it at any time.
     pub(super) stage: AtomicU8,
-    pub(super) is_sharer: bool,
+    pub(super) role: Role,
     pub(super) is_owed: Latched<bool>,
 }
 
@@ -36,26 +45,26 @@ ticket::lines!(Waiter, woken by Signal, beside Costs);
 pub(super) type Line = ticket::Line<Waiter>;
 
 impl Waiter {
-    pub(crate) const fn new() -> Self {
-        Self::at(LET_GO, false)
+    pub(crate) const fn new(role: Role) -> Self {
+        Self::at(role, LET_GO, false)
     }
 
     pub(super) const fn sharer(is_owed: bool) -> Self {
-        Self::at(SHARER, is_owed)
+        Self::at(Role::Sharer, SHARER, is_owed)
     }
 
-    const fn at(stage: u8, is_owed: bool) -> Self {
+    const fn at(role: Role, stage: u8, is_owed: bool) -> Self {
         Self {
             turn_start: Latched::new(None),
             reserved_at: Latched::new(None),
             stage: AtomicU8::new(stage),
-            is_sharer: stage == SHARER,
+            role,
             is_owed: Latched::new(is_owed),
         }
     }
 
     /// Whether it is a [sharer](super::sharers) that no longer needs the lock.
     pub(super) fn is_served(&self) -> bool {
-        self.is_sharer && self.stage.load(Relaxed) != SHARER
+        self.role == Role::Sharer && self.stage.load(Relaxed) != SHARER
     }
 }

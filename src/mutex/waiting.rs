@@ -19,7 +19,7 @@ use super::hints;
 use super::policy::Policy;
 use super::protocol::{ASLEEP, DUE, FREE, FULL, Lock, QUEUED, RESERVED, UNLOCKING};
 use super::tactics::{self, Advice, FirstSight, HeadSight, Racer, RacerSight, Wants};
-use super::waiter::{Line, Waiter};
+use super::waiter::{Line, Role, Waiter};
 use crate::jitter::nanos;
 use crate::sys::{self, atomic::Ordering::Relaxed};
 use crate::ticket::{self, Place, Spin, Ticket, has_passed};
@@ -49,7 +49,11 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     pub(crate) fn lock_contended(&self, deadline: Option<Instant>) -> bool {
-        self.race(deadline) || (!has_passed(deadline) && self.lock_in_line(deadline))
+        self.lock_contended_as(Role::Plain, deadline)
+    }
+
+    pub(crate) fn lock_contended_as(&self, role: Role, deadline: Option<Instant>) -> bool {
+        self.race(deadline) || (!has_passed(deadline) && self.lock_in_line(role, deadline))
     }
 
     /// Competes for the lock without a ticket. Returns whether it got it.
@@ -112,8 +116,8 @@ impl<P: Policy> Lock<P> {
     }
 
     /// Draws a ticket and waits. Returns `false` only once `deadline` is past.
-    pub(crate) fn lock_in_line(&self, deadline: Option<Instant>) -> bool {
-        let place = pin!(Place::new(Waiter::new()));
+    pub(crate) fn lock_in_line(&self, role: Role, deadline: Option<Instant>) -> bool {
+        let place = pin!(Place::new(Waiter::new(role)));
         let ticket = place.into_ref();
         let is_head = self.draw(&mut Line::of(self), ticket);
         let held = (is_head || ticket.signal.wait(Self::spin_in_line(), deadline))

@@ -7,6 +7,7 @@
 use core::cell::Cell;
 use core::fmt;
 use core::marker::PhantomData;
+use core::mem::DropGuard;
 use core::ops::Deref;
 use core::pin::Pin;
 use core::ptr::NonNull;
@@ -20,7 +21,7 @@ use crate::{Backoff, sys};
 
 /// Restarts that a transaction makes of its own accord. It is also how often a
 /// waiter lets itself be woken in vain.
-const PATIENCE: u32 = if cfg!(any(loom, shuttle)) { 0 } else { 8 };
+const PATIENCE: u32 = if cfg!(checker) { 0 } else { 8 };
 /// How long a transaction that holds nothing spins for a lock before it queues.
 const SPIN_NANOS: u64 = 1_000;
 
@@ -63,8 +64,11 @@ pub(crate) fn run_with_patience<'env, R: Rule, T>(
         backoff: Backoff::new(),
         wounds: R::WOUNDS,
     };
-    // Its drop takes a shared reference, as other threads may be using the ticket.
-    let _end = End(state);
+    // The state has no drop of its own, whose `&mut` would clash with other threads' use of the ticket.
+    let _end = DropGuard::new(state, |state| {
+        state.release_all();
+        IS_IN_TRANSACTION.set(false);
+    });
     loop {
         match body(Transaction { state, brand: PhantomData }) {
             Ok(result) => return Ok(result),
@@ -82,16 +86,6 @@ struct State {
     restarts: Cell<u32>,
     backoff: Backoff,
     wounds: bool,
-}
-
-struct End<'a>(&'a State);
-
-impl Drop for End<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.0.release_all();
-        IS_IN_TRANSACTION.set(false);
-    }
 }
 
 impl State {
@@ -122,7 +116,7 @@ impl State {
         } else if self.restarts.get() < self.patience {
             return abort(Some(entry));
         }
-        // SAFETY: the state never moves, and `End` releases every lock before it is dropped.
+        // SAFETY: the state never moves, and `run` releases every lock before it is dropped.
         let is_owner = unsafe {
             entry.lock.acquire_in_line(
                 Pin::new_unchecked(&self.me),

@@ -29,7 +29,7 @@ const LONGEST_OPEN: Duration = Duration::from_secs(365 * 24 * 3600);
 /// let call = || breaker.call(|| Err::<(), _>("down"), |_| true);
 /// assert_eq!(call(), Err(BreakerError::Failed("down")));
 /// assert_eq!(call(), Err(BreakerError::Failed("down")));
-/// assert!(matches!(call(), Err(BreakerError::Open(_))));
+/// std::assert_matches!(call(), Err(BreakerError::Open(_)));
 /// # Ok::<(), breakstep::InvalidSetting>(())
 /// ```
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 use core::future::poll_fn;
+use core::mem::DropGuard;
 use core::pin::pin;
 use core::task::Poll;
 use core::time::Duration;
@@ -53,13 +54,6 @@ pub(super) async fn race<A: Future, S: Future>(
     attempt: A,
     make_timer: impl FnOnce() -> S,
 ) -> Result<A::Output, S::Output> {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_TIMING_OUT.set(self.0);
-        }
-    }
-
     let (mut attempt, mut timer) = (pin!(Some(attempt)), pin!(None));
     let mut make_timer = Some(make_timer);
     poll_fn(|context| {
@@ -71,7 +65,8 @@ pub(super) async fn race<A: Future, S: Future>(
             timer.set(Some(make_timer()));
         }
         timer.as_mut().as_pin_mut().map_or(Poll::Pending, |it| it.poll(context)).map(|output| {
-            let _restore = Restore(IS_TIMING_OUT.replace(true));
+            let _restore =
+                DropGuard::new(IS_TIMING_OUT.replace(true), |was| IS_TIMING_OUT.set(was));
             attempt.set(None);
             Err(output)
         })

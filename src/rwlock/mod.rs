@@ -1,17 +1,19 @@
 //! The reader-writer lock. [`protocol`] is the algorithm.
 
 pub(crate) mod aliases;
-#[cfg(not(any(loom, shuttle)))]
+#[cfg(not(checker))]
 mod protocol;
 mod raw;
 mod slots;
 mod writer;
 
-#[cfg(not(any(loom, shuttle)))]
+#[cfg(not(checker))]
 pub(crate) use protocol::Lock;
 pub use raw::RawRwLock;
+#[cfg(feature = "model")]
+pub(crate) use slots::take_row;
 
-#[cfg(any(loom, shuttle))]
+#[cfg(checker)]
 use crate::stand_in::rwlock::Lock;
 
 /// How a thread asks to read.

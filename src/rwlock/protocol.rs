@@ -18,7 +18,9 @@
 //!
 //! Invariants:
 //!
-//! 1. Only the gate's holder changes the mode, and it leaves it `OPEN`.
+//! 1. Only the gate's holder changes the mode. It leaves it `OPEN`, unless a fair unlock reserves
+//!    the gate and a writer is next. Then the mode is `DRAINING`, so that no new reader gets in
+//!    first, and a reader that gets the gate on its way out of the line passes it on.
 //! 2. In `WRITING` there is no badge, and nobody else writes the word. So a write ends with
 //!    plain stores.
 //! 3. A slot is a badge only while its group's bit is set in the word. The bits are cleared
@@ -28,13 +30,16 @@
 //! 5. Badges are alike, so a reader may give back another than the one it took.
 //! 6. No reader sleeps in line while the gate's holder only reads. Such a holder admits the
 //!    readers that are there, and a reader looks at the word again once it is in line.
+//! 7. Each call that adds a read guard checks the count first, while it can still panic. So the
+//!    count passes [`MOST_READERS`] only by the threads that are on their way in.
 
 use std::time::Instant;
 
-use super::{Read, slots, writer};
+use super::slots::{self, Id};
+use super::{Read, writer};
 use crate::mutex::{self, Batch, Policy, Wants};
 use crate::stats::{Caller, Kind};
-use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU32, fence};
 use crate::ticket::has_passed;
 use crate::{Backoff, sys};
@@ -49,7 +54,7 @@ const SHARED: u32 = 0b100;
 /// Next come the bits of the groups whose slots are badges, and then the count.
 const GROUPS_SHIFT: u32 = 3;
 const ONE_READER: u32 = 1 << (GROUPS_SHIFT + u8::BITS);
-/// Half of the count's range. The rest is for the threads that are already on their way in.
+/// Half of the count's range (invariant 7).
 const MOST_READERS: u32 = 1 << 20;
 
 fn count(word: u32) -> u32 {
@@ -65,17 +70,23 @@ fn open_groups(word: u32) -> u8 {
     if word & MODE == OPEN { groups(word) } else { 0 }
 }
 
-// It is aligned so that its two fields never straddle two cache lines.
-#[repr(align(8))]
+#[cold]
+fn refuse_reader() -> ! {
+    panic!("an RwLock has over {MOST_READERS} read guards")
+}
+
+// It is aligned so that the two fields which change never straddle two cache lines.
+#[repr(C, align(8))]
 pub(crate) struct Lock<P> {
     pub(crate) gate: mutex::Lock<P>,
     word: AtomicU32,
+    id: Id,
 }
 
 // Readers.
 impl<P: Policy> Lock<P> {
     pub(crate) const fn new() -> Self {
-        Self { gate: mutex::Lock::new(), word: AtomicU32::new(OPEN) }
+        Self { gate: mutex::Lock::new(), word: AtomicU32::new(OPEN), id: Id::new() }
     }
 
     #[inline]
@@ -83,17 +94,21 @@ impl<P: Policy> Lock<P> {
         core::ptr::from_ref(self).addr()
     }
 
+    /// Begins a read, and panics if there are too many.
     #[inline]
     pub(crate) fn try_read(&self, read: Read) -> bool {
+        self.try_read_quickly() || self.check_and_try_read(read)
+    }
+
+    #[inline]
+    fn try_read_quickly(&self) -> bool {
         let word = self.word.load(Relaxed);
-        let has_badge =
-            if word == OPEN { self.try_count(OPEN, 0) } else { self.try_take_slot(word) };
-        has_badge || self.try_read_slowly(read)
+        if word == OPEN { self.try_count(OPEN, 0) } else { self.try_take_slot(word) }
     }
 
     #[inline]
     fn try_take_slot(&self, word: u32) -> bool {
-        let Some(group) = slots::fill(self.address(), open_groups(word)) else { return false };
+        let Some(group) = self.id.fill_own(open_groups(word)) else { return false };
         // Invariant 4. This also acquires the last write.
         let is_badge = open_groups(self.word.load(SeqCst)) & group != 0;
         if !is_badge {
@@ -104,20 +119,27 @@ impl<P: Policy> Lock<P> {
 
     #[cold]
     fn withdraw_slot(&self) {
-        if !self.try_empty_slot(|| u8::MAX) {
-            // SAFETY: a reader took our slot for its badge, and so has left us its own.
-            unsafe { self.unlock_read() };
+        // SAFETY: this empties our slot. If a reader has taken that for its badge, it has left
+        // us its own.
+        unsafe { self.unlock_read() };
+    }
+
+    #[inline(never)]
+    fn check_and_try_read(&self, read: Read) -> bool {
+        let word = self.word.load(Relaxed);
+        if count(word) >= MOST_READERS {
+            refuse_reader();
         }
+        self.try_read_slowly(word, read)
     }
 
     /// It loops only while other threads change the word.
-    #[inline(never)]
-    fn try_read_slowly(&self, read: Read) -> bool {
-        let (backoff, mut word, mut group) = (Backoff::new(), self.word.load(Relaxed), 0);
-        assert!(count(word) < MOST_READERS, "an RwLock has over {MOST_READERS} read guards");
+    #[inline(always)]
+    fn try_read_slowly(&self, mut word: u32, read: Read) -> bool {
+        let (backoff, mut group) = (Backoff::new(), 0);
         while self.may_count(word, read) {
             if word & (MODE | SHARED) == SHARED && group == 0 {
-                group = slots::group_to_add(self.address(), groups(word));
+                group = self.id.group_to_add();
             }
             if self.try_count(word, group) {
                 return true;
@@ -142,17 +164,21 @@ impl<P: Policy> Lock<P> {
     #[inline]
     fn try_count(&self, word: u32, group: u8) -> bool {
         let bits = u32::from(group) << GROUPS_SHIFT | if count(word) > 0 { SHARED } else { 0 };
-        // Acquire pairs with the Release in `end_write`.
-        self.word.compare_exchange(word, (word + ONE_READER) | bits, Acquire, Relaxed).is_ok()
+        // Acquire pairs with the Release in `end_write`. Release shows the id to a writer that
+        // finds the group.
+        self.word.compare_exchange(word, (word + ONE_READER) | bits, AcqRel, Relaxed).is_ok()
     }
 
-    /// Follows a failed `try_read`. Returns `false` only once `deadline` is past.
+    /// Follows a failed `try_read`, or the end of a read that the caller now wants back. Returns
+    /// `false` only once `deadline` is past.
     #[cold]
     #[inline(never)]
     pub(crate) fn read_contended(&self, read: Read, deadline: Option<Instant>) -> bool {
         let is_open = || self.word.load(Relaxed) & MODE < DRAINING;
+        let try_read =
+            || self.try_read_quickly() || self.try_read_slowly(self.word.load(Relaxed), read);
         [(Wants::Share, false), (Wants::ShareAgain, true)].into_iter().any(|(wants, is_owed)| {
-            self.gate.race_for(wants, deadline, is_open, || self.try_read(read))
+            self.gate.race_for(wants, deadline, is_open, try_read)
                 || (!has_passed(deadline) && self.read_in_line(read, is_owed, deadline))
         })
     }
@@ -169,12 +195,12 @@ impl<P: Policy> Lock<P> {
                 self.add_reader();
             }
             // SAFETY: we hold the gate.
-            unsafe { self.leave_gate(false) };
+            unsafe { if self.is_draining() { self.hand_over_gate() } else { self.leave_gate() } };
         }
         outcome.holds_lock || outcome.has_share
     }
 
-    /// The caller holds the gate, and the mode is `OPEN`.
+    /// The caller holds the gate, and is not writing.
     fn admit_readers(&self, is_fair: bool) -> Batch {
         self.gate.serve_sharers(is_fair, |owed| _ = self.word.fetch_add(owed * ONE_READER, Relaxed))
     }
@@ -194,11 +220,11 @@ impl<P: Policy> Lock<P> {
     ///
     /// The caller holds the gate, and the mode is `OPEN`.
     #[inline]
-    pub(crate) unsafe fn leave_gate(&self, is_fair: bool) {
+    pub(crate) unsafe fn leave_gate(&self) {
         // SAFETY: the caller's promise.
         unsafe {
-            if is_fair || self.gate.may_have_sharers() {
-                self.admit_and_leave_gate(is_fair)
+            if self.gate.may_have_sharers() {
+                self.admit_and_leave_gate()
             } else {
                 self.gate.unlock()
             }
@@ -209,10 +235,47 @@ impl<P: Policy> Lock<P> {
     ///
     /// As for `leave_gate`.
     #[cold]
-    unsafe fn admit_and_leave_gate(&self, is_fair: bool) {
-        let _batch = self.gate.may_have_sharers().then(|| self.admit_readers(is_fair));
+    unsafe fn admit_and_leave_gate(&self) {
+        let _batch = self.admit_readers(false);
         // SAFETY: the caller's promise.
-        unsafe { if is_fair { self.gate.unlock_fair() } else { self.gate.unlock() } }
+        unsafe { self.gate.unlock() }
+    }
+
+    /// Releases the gate fairly, and leaves the mode as invariant 1 says.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the gate, and is not writing.
+    #[cold]
+    pub(crate) unsafe fn hand_over_gate(&self) {
+        // A reader that is refused looks again under the latch, under which this runs too.
+        let set_mode = |is_writer_next| {
+            if is_writer_next {
+                self.word.fetch_or(DRAINING, Relaxed);
+            } else {
+                self.word.fetch_and(!MODE, Relaxed);
+            }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.gate.hand_over(set_mode) }
+    }
+
+    /// Ends a write. The readers in line get in, and then the first other waiter.
+    ///
+    /// # Safety
+    ///
+    /// The caller is writing.
+    pub(crate) unsafe fn unlock_write_fair(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !self.gate.has_tickets() {
+                self.end_write(false);
+                return self.leave_gate();
+            }
+            self.end_write_with(DRAINING);
+            let _batch = self.admit_readers(true);
+            self.hand_over_gate();
+        }
     }
 
     /// # Safety
@@ -220,10 +283,11 @@ impl<P: Policy> Lock<P> {
     /// The caller has a badge.
     #[inline]
     pub(crate) unsafe fn unlock_read(&self) {
-        if self.try_empty_slot(|| groups(self.word.load(Relaxed))) {
-            return;
-        }
         let address = self.address();
+        if self.id.empty_own() {
+            sys::light_fence(); // See `writer`.
+            return writer::wake(address, Relaxed);
+        }
         // Releasing pairs with the Acquire of `try_begin_write`, and SeqCst with a sleeping writer.
         let word = if slots::GUARDS_MAY_MOVE {
             self.give_back_any_badge()
@@ -236,36 +300,24 @@ impl<P: Policy> Lock<P> {
         }
     }
 
-    #[inline]
-    fn try_empty_slot(&self, groups: impl FnOnce() -> u8) -> bool {
-        let address = self.address();
-        let is_emptied = slots::empty_own(address, groups);
-        if is_emptied {
-            sys::light_fence(); // See `writer`.
-            writer::wake(address, Relaxed);
-        }
-        is_emptied
-    }
-
     /// The caller's badge may be another thread's slot (invariant 5). Returns a word that
     /// says whether to wake a writer.
     #[inline]
     fn give_back_any_badge(&self) -> u32 {
-        let address = self.address();
         loop {
             let word = self.word.load(Relaxed);
             match word.checked_sub(ONE_READER) {
                 Some(less) if self.word.compare_exchange(word, less, SeqCst, Relaxed).is_ok() => {
                     return word;
                 }
-                None if slots::empty_any(address, groups(word)) => return DRAINING,
+                None if self.id.empty_any(groups(word)) => return DRAINING,
                 _ => {}
             }
         }
     }
 
     fn has_readers(&self, word: u32) -> bool {
-        count(word) > 0 || slots::is_any_filled(self.address(), groups(word))
+        count(word) > 0 || self.id.is_any_filled(groups(word))
     }
 
     pub(crate) fn is_locked(&self) -> bool {
@@ -326,7 +378,7 @@ impl<P: Policy> Lock<P> {
     }
 
     fn upgrade_in(&self, mode: u32, begin_write: impl FnOnce() -> bool) -> bool {
-        self.word.fetch_add(mode, SeqCst); // Invariant 4.
+        self.word.fetch_or(mode, SeqCst); // Invariant 4. A fair unlock may have set it already.
         let is_writing = begin_write();
         if !is_writing {
             self.word.fetch_sub(mode, Relaxed);
@@ -341,14 +393,36 @@ impl<P: Policy> Lock<P> {
     /// The caller is writing.
     #[inline]
     pub(crate) unsafe fn end_write(&self, reads_on: bool) {
-        let word = (self.word.load(Relaxed) & SHARED) + u32::from(reads_on) * ONE_READER;
-        self.word.store(word, Release); // Invariant 2.
+        self.end_write_with(u32::from(reads_on) * ONE_READER);
+    }
+
+    #[inline]
+    fn end_write_with(&self, word: u32) {
+        self.word.store(self.word.load(Relaxed) & SHARED | word, Release); // Invariant 2.
     }
 
     /// Takes a badge while the mode is `OPEN`. The gate orders it between two writes.
     #[inline]
-    pub(crate) fn add_reader(&self) {
+    fn add_reader(&self) {
         self.word.fetch_add(ONE_READER, Relaxed);
+    }
+
+    /// Trades the gate for a badge. If there are too many, it releases the gate and panics.
+    ///
+    /// # Safety
+    ///
+    /// The caller is an upgradable reader.
+    #[inline]
+    pub(crate) unsafe fn trade_gate_for_badge(&self) {
+        let has_room = count(self.word.load(Relaxed)) < MOST_READERS;
+        if has_room {
+            self.add_reader();
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.gate.unlock() };
+        if !has_room {
+            refuse_reader();
+        }
     }
 }
 
@@ -356,6 +430,6 @@ impl<P: Policy> Lock<P> {
 #[cfg(feature = "model")]
 impl<P: Policy> Lock<P> {
     pub(crate) fn has_slot_badges(&self) -> bool {
-        slots::is_any_filled(self.address(), groups(self.word.load(Relaxed)))
+        self.id.is_any_filled(groups(self.word.load(Relaxed)))
     }
 }

@@ -7,11 +7,12 @@ use std::time::Instant;
 use lock_api::{RawRwLockDowngrade, RawRwLockFair, RawRwLockUpgrade, RawRwLockUpgradeFair};
 
 use super::{Lock, Read};
-use crate::mutex::{Adaptive, Guard, Policy};
+use crate::mutex::{Adaptive, Guard, Policy, Role};
 use crate::stats::{Caller, Kind};
+use crate::sys::abort_on_unwind;
 use crate::ticket::deadline_after;
 
-/// The eight-byte lock of an [`RwLock`](crate::RwLock), without the data.
+/// The 16-byte lock of an [`RwLock`](crate::RwLock), without the data.
 ///
 /// If it is `RECURSIVE`, a reader passes a waiting writer as long as there is another reader.
 /// Without the `send_guard` feature, a read lock must be released on the thread that took it.
@@ -49,7 +50,7 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
 
     #[cold]
     fn write_contended(&self, deadline: Option<Instant>) -> Option<Guard> {
-        self.0.gate.lock_contended(deadline).then_some(())?;
+        self.0.gate.lock_contended_as(Role::Writer, deadline).then_some(())?;
         self.write_or_release(self.0.upgrade(Caller::UNRECORDED, || deadline))
     }
 
@@ -58,7 +59,7 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
     fn write_or_release(&self, is_writing: bool) -> Option<Guard> {
         if !is_writing {
             // SAFETY: see above.
-            unsafe { self.0.leave_gate(false) };
+            unsafe { self.0.leave_gate() };
         }
         is_writing.then(Guard::new)
     }
@@ -128,7 +129,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
         // SAFETY: the caller is writing, and so holds the gate.
         unsafe {
             self.0.end_write(false);
-            self.0.leave_gate(false);
+            self.0.leave_gate();
         }
     }
 
@@ -141,7 +142,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
     }
 }
 
-// SAFETY: as above. Each `bump` returns with the lock in its old mode.
+// SAFETY: as above. Each `bump` returns with the lock in its old mode, or aborts.
 unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURSIVE, P> {
     #[inline]
     unsafe fn unlock_shared_fair(&self, _: Guard) {
@@ -152,10 +153,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
     #[inline]
     unsafe fn unlock_exclusive_fair(&self, _: Guard) {
         // SAFETY: the caller is writing, and so holds the gate.
-        unsafe {
-            self.0.end_write(false);
-            self.0.leave_gate(true);
-        }
+        unsafe { self.0.unlock_write_fair() }
     }
 
     #[inline]
@@ -164,7 +162,8 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
         if self.0.is_draining() {
             // SAFETY: the caller has a badge.
             unsafe { self.0.unlock_read() };
-            Caller::get().waits(Kind::Read, || self.0.read_contended(Self::READ, None));
+            let relock = || abort_on_unwind(|| self.0.read_contended(Self::READ, None));
+            Caller::get().waits(Kind::Read, relock);
         }
     }
 
@@ -173,8 +172,8 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
     unsafe fn bump_exclusive(&self, _: &mut Guard) {
         if self.0.gate.has_tickets() {
             // SAFETY: the caller is writing.
-            unsafe { self.unlock_exclusive_fair(Guard::new()) };
-            lock_api::RawRwLock::lock_exclusive(self);
+            unsafe { self.0.unlock_write_fair() };
+            Caller::get().waits(Kind::Write, || abort_on_unwind(|| self.write_contended(None)));
         }
     }
 }
@@ -186,7 +185,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockDowngrade for RawRwLock<R
         // SAFETY: the caller is writing, and so holds the gate.
         unsafe {
             self.0.end_write(true);
-            self.0.leave_gate(false);
+            self.0.leave_gate();
         }
         Guard::new()
     }
@@ -262,7 +261,9 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgradeFair for RawRwLock
     #[inline]
     unsafe fn unlock_upgradable_fair(&self, _: Guard) {
         // SAFETY: the caller holds the gate.
-        unsafe { self.0.gate.unlock_fair() }
+        unsafe {
+            if self.0.gate.has_tickets() { self.0.hand_over_gate() } else { self.0.gate.unlock() }
+        }
     }
 
     #[inline]
@@ -270,8 +271,9 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgradeFair for RawRwLock
     unsafe fn bump_upgradable(&self, _: &mut Guard) {
         if self.0.gate.has_tickets() {
             // SAFETY: the caller holds the gate.
-            unsafe { self.0.gate.unlock_fair() };
-            self.lock_upgradable();
+            unsafe { self.0.hand_over_gate() };
+            Caller::get().waits(Kind::Write, || abort_on_unwind(|| self.0.gate.lock()));
+            self.0.keep_gate();
         }
     }
 }
@@ -282,9 +284,8 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeDowngrad
 {
     #[inline]
     unsafe fn downgrade_upgradable(&self, guard: Guard) -> Guard {
-        self.0.add_reader();
-        // SAFETY: the caller holds the gate.
-        unsafe { self.0.gate.unlock() };
+        // SAFETY: the caller is an upgradable reader.
+        unsafe { self.0.trade_gate_for_badge() };
         guard
     }
 

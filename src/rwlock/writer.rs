@@ -1,76 +1,69 @@
 //! How a writer waits for the last readers to leave.
 //!
 //! A reader may not touch the lock once it has given back its badge, because the writer may
-//! free it. So a writer that is going to sleep says so in a static table of counts.
+//! free it. So the writer sleeps on a word of a static table, which other locks can share. Waking
+//! it takes no latch, so a signal handler can end a read whatever its thread was doing.
 //!
-//! A reader empties its slot and then loads that count with no fence between, as in the mutex's
-//! unlock. The remedy is the same: the writer looks on for a while, and then sets an alarm.
+//! A reader empties its slot and then loads that word with no fence between, as in the mutex's
+//! unlock. The remedy is the same: the writer watches for a while, and then sets an alarm.
 
-use core::pin::pin;
 use std::time::Instant;
 
-use crate::mutex::{Alarm, STORE_DELAY_NANOS};
-use crate::sys;
+use crate::mutex::{self, Alarm};
 use crate::sys::atomic::Ordering::{self, Relaxed, SeqCst};
 use crate::sys::atomic::{AtomicU32, fence};
-use crate::ticket::{self, Line, Place, Signal, Spin, has_passed};
+use crate::sys::{self, futex};
+use crate::ticket::{Spin, has_passed};
 
-/// Most reads are over by now, and have then been spared the call of `wake_sleeper`.
+/// Most reads are over by now, and have then been spared a system call.
 const SPIN_NANOS: u64 = 2_000;
 
-struct Writer;
+/// A writer may be asleep on the word. The other bits count the wake-ups.
+const ASLEEP: u32 = 1;
 
-ticket::lines!(Writer, woken by Signal);
-
-/// How many writers may be asleep on this lock and on those that share its entry.
+/// The word on which the writer of the lock at `address` sleeps.
 #[inline]
 fn sleepers(address: usize) -> &'static AtomicU32 {
-    const ENTRIES: usize = sys::shrunk(256);
+    const ENTRIES: usize = sys::shrunk(1_024);
     sys::global!(fn table() -> [AtomicU32; ENTRIES] = [const { AtomicU32::new(0) }; _]);
     &table()[sys::spread(address, ENTRIES)]
 }
 
 /// Follows a failed `attempt`, and repeats it until it succeeds or `deadline` is past.
 pub(super) fn wait(address: usize, deadline: Option<Instant>, attempt: impl Fn() -> bool) -> bool {
-    let spin_for = |nanos| {
-        let mut spin = Spin::up_to(nanos);
-        while !has_passed(deadline) && spin.poll() {
-            if attempt() {
-                return true;
-            }
-        }
-        false
+    let succeeds_within = |mut spin: Spin| {
+        core::iter::from_fn(|| (!has_passed(deadline) && spin.poll()).then(&attempt)).any(|won| won)
     };
-    let mut has_succeeded = spin_for(SPIN_NANOS);
-    if has_succeeded || has_passed(deadline) {
-        return has_succeeded;
-    }
-
-    let (place, mut alarm) = (pin!(Place::new(Writer)), Alarm::new());
-    place.as_ref().join(&mut Line::open(address));
-    sleepers(address).fetch_add(1, Relaxed);
-    fence(SeqCst);
-    has_succeeded = attempt() || spin_for(STORE_DELAY_NANOS);
+    let (word, mut alarm) = (sleepers(address), Alarm::new());
+    let mut has_succeeded = succeeds_within(Spin::up_to(SPIN_NANOS));
     while !has_succeeded && !has_passed(deadline) {
-        alarm.sleep(&place.signal, false, deadline);
-        has_succeeded = attempt();
+        let announced = word.fetch_or(ASLEEP, Relaxed) | ASLEEP;
+        fence(SeqCst);
+        has_succeeded = attempt() || succeeds_within(mutex::watch()) || {
+            alarm.sleep_with(false, deadline, |until| {
+                futex::wait(word, announced, until);
+                word.load(Relaxed) != announced
+            });
+            attempt()
+        };
     }
-    sleepers(address).fetch_sub(1, Relaxed);
     has_succeeded
 }
 
 /// Wakes the writer of the lock at `address`, if it may be asleep.
 #[inline]
 pub(super) fn wake(address: usize, order: Ordering) {
-    if sleepers(address).load(order) != 0 {
-        wake_sleeper(address);
+    let word = sleepers(address);
+    let seen = word.load(order);
+    if seen & ASLEEP != 0 {
+        wake_sleepers(word, seen);
     }
 }
 
 #[cold]
-fn wake_sleeper(address: usize) {
-    let line = Line::<Writer>::open(address);
-    if let Some(writer) = line.head() {
-        line.wake(writer);
+fn wake_sleepers(word: &AtomicU32, seen: u32) {
+    // Adding one clears the flag. If the word has changed, another reader has done so, and wakes.
+    if word.compare_exchange(seen, seen.wrapping_add(1), Relaxed, Relaxed).is_ok() {
+        futex::wake_all(word);
     }
 }

@@ -5,6 +5,7 @@ use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use std::time::Instant;
 
+use crate::mutex::Role;
 use crate::sys::checker::{self, PerExecution, sync};
 
 #[derive(Default)]
@@ -12,26 +13,55 @@ struct State {
     /// A failed execution leaves it behind, and only that execution could drop it.
     guard: ManuallyDrop<Cell<Option<sync::MutexGuard<'static, ()>>>>,
     mutex: sync::Mutex<()>,
-    /// The threads that are about to try the lock.
-    #[cfg(loom)]
-    trying: core::cell::RefCell<std::vec::Vec<loom::thread::Thread>>,
+    #[cfg(checker = "loom")]
+    tries: Tries,
+}
+
+/// loom blocks a thread that is about to try a mutex when another locks it, as if it were going to
+/// wait. Unparking that thread orders memory, which a failed try must not. So a try begins with a
+/// step of its own, and loom also explores the order in which the mutex is locked before that.
+#[cfg(checker = "loom")]
+#[derive(Default)]
+struct Tries {
+    step: checker::Step,
+    under_way: Cell<usize>,
+    past_the_step: core::cell::RefCell<std::vec::Vec<loom::thread::Thread>>,
+}
+
+#[cfg(checker = "loom")]
+impl Tries {
+    fn run<R>(&self, attempt: impl FnOnce() -> R) -> R {
+        let me = loom::thread::current();
+        self.under_way.update(|tries| tries + 1);
+        self.step.take();
+        self.past_the_step.borrow_mut().push(me.clone());
+        let result = attempt();
+        self.past_the_step.borrow_mut().retain(|thread| thread.id() != me.id());
+        self.under_way.update(|tries| tries - 1);
+        result
+    }
+
+    /// Follows the locking of the mutex.
+    fn let_fail(&self) {
+        self.past_the_step.borrow().iter().for_each(loom::thread::Thread::unpark);
+        if self.under_way.get() > 0 {
+            self.step.take();
+        }
+    }
 }
 
 impl State {
     fn keep(&self, guard: sync::MutexGuard<'static, ()>) {
         self.guard.set(Some(guard));
-        // loom has just blocked them, as if they were going to wait.
-        #[cfg(loom)]
-        self.trying.borrow().iter().for_each(loom::thread::Thread::unpark);
+        #[cfg(checker = "loom")]
+        self.tries.let_fail();
     }
 
     fn try_lock(&'static self) -> Option<sync::MutexGuard<'static, ()>> {
-        #[cfg(loom)]
-        self.trying.borrow_mut().push(loom::thread::current());
-        let guard = self.mutex.try_lock().ok();
-        #[cfg(loom)]
-        self.trying.borrow_mut().retain(|thread| thread.id() != loom::thread::current().id());
-        guard
+        cfg_select! {
+            checker = "loom" => self.tries.run(|| self.mutex.try_lock().ok()),
+            _ => self.mutex.try_lock().ok(),
+        }
     }
 }
 
@@ -65,11 +95,15 @@ impl<P> Lock<P> {
         true
     }
 
+    pub(crate) fn lock_contended_as(&self, _: Role, deadline: Option<Instant>) -> bool {
+        self.lock_contended(deadline)
+    }
+
     pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
         self.lock_contended(deadline)
     }
 
-    pub(crate) fn lock_in_line(&self, deadline: Option<Instant>) -> bool {
+    pub(crate) fn lock_in_line(&self, _: Role, deadline: Option<Instant>) -> bool {
         self.lock_contended(deadline)
     }
 
@@ -80,7 +114,7 @@ impl<P> Lock<P> {
         if !checker::has_failed() {
             let state = self.0.get();
             // This try always fails, but it is a step. Without one, loom would never let a try find the lock held.
-            #[cfg(loom)]
+            #[cfg(checker = "loom")]
             drop(state.mutex.try_lock());
             drop(state.guard.take());
         }

@@ -3,17 +3,23 @@
 //! As in the real lock, writers and upgradable readers hold the *gate*. A reader passes through
 //! the *door*, and there locks a new mutex, its *badge*. A writer keeps the door, and waits for
 //! every badge. So a recursive read deadlocks here wherever it could in the real lock.
+//!
+//! A writer with a timeout keeps readers out too. Its timeout would end that deadlock, so if
+//! the timeout is long and a reader is waiting, the writer does without it.
 
 use core::cell::{Cell, RefCell};
 use core::num::NonZeroUsize;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::vec::Vec;
 
 use super::mutex::{self, time_out};
 use crate::rwlock::Read;
 use crate::stats::Caller;
 use crate::sys::checker::{self, Checkpoint, PerExecution};
+
+/// Readers that only a longer timeout than this would set free count as deadlocked.
+const LONGEST_STALL: Duration = Duration::from_secs(1);
 
 /// Why the door is held, if it is held for more than a moment.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -33,6 +39,8 @@ struct Badge {
 #[derive(Default)]
 struct State {
     mode: Cell<Mode>,
+    /// How many readers wait at the door with no timeout.
+    waiting_readers: Cell<usize>,
     /// Those that are held, and those that no writer has yet been ordered after.
     badges: RefCell<Vec<Rc<Badge>>>,
 }
@@ -90,7 +98,14 @@ impl<P> Lock<P> {
         if deadline.is_some() {
             return self.try_read(Read { may_pause: false, ..read }) || time_out();
         }
+        // A `bump` comes here without a try.
+        if read.is_recursive && self.try_read(read) {
+            return true;
+        }
+        let waiting = &self.state.get().waiting_readers;
+        waiting.update(|readers| readers + 1);
         self.door.lock();
+        waiting.update(|readers| readers - 1);
         self.leave_door_as_reader()
     }
 
@@ -101,7 +116,7 @@ impl<P> Lock<P> {
         true
     }
 
-    pub(crate) fn add_reader(&self) {
+    fn add_reader(&self) {
         let (mutex, reader) = (mutex::Lock::new(), checker::try_thread_id());
         let badge = Rc::new(Badge { mutex, reader, is_held: Cell::new(true) });
         // It is listed first, because a writer may run while the checker locks it.
@@ -130,6 +145,7 @@ impl<P> Lock<P> {
             if !gets(&badge) {
                 // SAFETY: see above.
                 unsafe { self.door.unlock() };
+                state.mode.set(Mode::Open);
                 return false;
             }
             // SAFETY: we have just got it.
@@ -151,12 +167,14 @@ impl<P> Lock<P> {
     }
 
     pub(crate) fn upgrade(&self, _: Caller, deadline: impl FnOnce() -> Option<Instant>) -> bool {
-        if deadline().is_some() {
-            return self.try_upgrade() || time_out();
-        }
+        let (state, deadline) = (self.state.get(), deadline());
+        let is_long = deadline.is_some_and(|at| at > Instant::now() + LONGEST_STALL);
         self.door.lock();
-        self.state.get().mode.set(Mode::Draining);
-        self.drain(|badge| badge.mutex.lock_contended(None))
+        state.mode.set(Mode::Draining);
+        self.drain(|badge| {
+            badge.mutex.lock_contended(deadline)
+                || (is_long && state.waiting_readers.get() > 0 && badge.mutex.lock_contended(None))
+        }) || time_out()
     }
 
     /// # Safety
@@ -179,9 +197,37 @@ impl<P> Lock<P> {
     /// # Safety
     ///
     /// The caller holds the gate.
-    pub(crate) unsafe fn leave_gate(&self, _is_fair: bool) {
+    pub(crate) unsafe fn leave_gate(&self) {
         // SAFETY: the caller's promise.
         unsafe { self.gate.unlock() }
+    }
+
+    /// # Safety
+    ///
+    /// The caller holds the gate.
+    pub(crate) unsafe fn hand_over_gate(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.leave_gate() }
+    }
+
+    /// # Safety
+    ///
+    /// The caller holds the gate.
+    pub(crate) unsafe fn trade_gate_for_badge(&self) {
+        self.add_reader();
+        // SAFETY: the caller's promise.
+        unsafe { self.leave_gate() }
+    }
+
+    /// # Safety
+    ///
+    /// The caller is writing.
+    pub(crate) unsafe fn unlock_write_fair(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.end_write(false);
+            self.leave_gate();
+        }
     }
 
     pub(crate) fn is_locked(&self) -> bool {

@@ -6,8 +6,6 @@ use core::cell::Cell;
 use core::panic::Location;
 use core::ptr;
 
-use crossbeam_utils::CachePadded;
-
 use super::Kind;
 use crate::sys;
 use crate::sys::atomic::Ordering::Relaxed;
@@ -28,9 +26,9 @@ static LOCATIONS: [AtomicPtr<Location<'static>>; SITES] =
 /// The number of each entry's kind, which is that of the first wait at its location.
 static KIND_NUMBERS: [AtomicU8; SITES] = [const { AtomicU8::new(0) }; _];
 /// One for each entry, and then one for each kind at all the other sites.
-static TALLIES: [CachePadded<[Tally; SITES + KINDS.len()]>; SHARDS] =
-    [const { CachePadded::new([const { Tally::new() }; _]) }; _];
+static TALLIES: [[Tally; SITES + KINDS.len()]; SHARDS] = [const { [const { Tally::new() }; _] }; _];
 
+#[repr(align(32))] // None straddles two cache lines.
 pub(super) struct Tally {
     pub(super) waits: AtomicU64,
     pub(super) tickets: AtomicU64,

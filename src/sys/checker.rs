@@ -10,14 +10,17 @@
 use core::any::Any;
 use core::cell::{Cell, RefCell};
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
 use core::num::NonZeroUsize;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::boxed::Box;
 use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::vec::Vec;
 
-#[cfg(loom)]
+#[cfg(checker = "loom")]
 pub(crate) use loom as engine;
-#[cfg(not(loom))]
+#[cfg(checker = "shuttle")]
 pub(crate) use shuttle as engine;
 
 pub(crate) use engine::sync;
@@ -33,7 +36,7 @@ fn fresh_number() -> usize {
 ///
 /// loom has no call for this, and a lazy static would order memory where the program does not.
 /// But the id of a thread hashes as the number of its execution, and then its own.
-#[cfg(loom)]
+#[cfg(checker = "loom")]
 fn execution() -> Option<usize> {
     use core::hash::{Hash, Hasher};
 
@@ -58,7 +61,7 @@ fn execution() -> Option<usize> {
 }
 
 /// Tells executions apart by a label on the first thread, which each of them starts without.
-#[cfg(not(loom))]
+#[cfg(checker = "shuttle")]
 fn execution() -> Option<usize> {
     use shuttle::current::{get_label_for_task, set_label_for_task};
 
@@ -104,56 +107,98 @@ pub(crate) fn has_failed() -> bool {
 }
 
 /// A state that threads change in single steps, and can wait on.
-pub(crate) struct Monitor<S>(PerExecution<(sync::Mutex<(S, Sleepers)>, sync::Condvar)>);
+pub(crate) struct Monitor<S>(PerExecution<sync::Mutex<(S, Sleepers)>>);
 
-#[derive(Default)]
-struct Sleepers(bool);
+/// A thread sleeps on a channel, because loom's condition variable would hold a guard meanwhile.
+/// Nothing of a checker's can be dropped once a model has failed.
+type Sleepers = Vec<ManuallyDrop<sync::mpsc::Sender<()>>>;
 
 impl<S: Default + Any> Monitor<S> {
     pub(crate) const fn new() -> Self {
         Self(PerExecution::new())
     }
 
+    fn lock(&self) -> sync::MutexGuard<'static, (S, Sleepers)> {
+        self.0.get().lock().expect("the model has failed")
+    }
+
     /// Takes one step that lets no waiter go on.
     pub(crate) fn with<R>(&self, step: impl FnOnce(&mut S) -> R) -> R {
-        step(&mut self.0.get().0.lock().expect("the model has failed").0)
+        step(&mut self.lock().0)
     }
 
     /// Takes one step, and has the waiters look again.
     pub(crate) fn change<R>(&self, step: impl FnOnce(&mut S) -> R) -> R {
-        let (mutex, condvar) = self.0.get();
-        let mut guard = mutex.lock().expect("the model has failed");
-        let result = step(&mut guard.0);
-        if core::mem::take(&mut guard.1.0) {
-            condvar.notify_all();
+        let mut guard = self.lock();
+        let (result, sleepers) = (step(&mut guard.0), core::mem::take(&mut guard.1));
+        drop(guard);
+        for sleeper in sleepers {
+            sleeper.send(()).expect("a sleeper waits until it is woken");
+            drop(ManuallyDrop::into_inner(sleeper));
         }
         result
     }
 
     /// Takes `step` until it returns `true`.
     pub(crate) fn wait_until(&self, mut step: impl FnMut(&mut S) -> bool) {
-        let (mutex, condvar) = self.0.get();
-        let mut guard = mutex.lock().expect("the model has failed");
-        while !step(&mut guard.0) {
-            guard.1.0 = true;
-            guard = condvar.wait(guard).expect("the model has failed");
+        loop {
+            let mut guard = self.lock();
+            if step(&mut guard.0) {
+                return;
+            }
+            let (sender, receiver) = sync::mpsc::channel();
+            guard.1.push(ManuallyDrop::new(sender));
+            drop(guard);
+            let receiver = ManuallyDrop::new(receiver);
+            receiver.recv().expect("the model has failed");
+            drop(ManuallyDrop::into_inner(receiver));
         }
     }
 }
 
+/// A point at which the checker tries each order of the threads. It orders no memory.
+#[derive(Default)]
+pub(crate) struct Step(sync::Condvar);
+
+impl Step {
+    pub(crate) fn take(&self) {
+        self.0.notify_one();
+    }
+}
+
 /// Makes a primitive's steps visible to the checker. Each is ordered after the earlier ones.
-pub(crate) struct Checkpoint(Monitor<()>);
+pub(crate) struct Checkpoint(PerExecution<(Step, Cell<Option<Rc<sync::Mutex<()>>>>)>);
 
 impl Checkpoint {
     pub(crate) const fn new() -> Self {
-        Self(Monitor::new())
+        Self(PerExecution::new())
     }
 
     /// Comes just before a step, and never under a latch, because other threads may run in it.
     pub(crate) fn pass(&self) {
-        if !has_failed() {
-            self.0.with(|()| ());
+        self.pass_if(|| true);
+    }
+
+    /// Like `pass`, for an attempt. Unless it `will_succeed`, the step orders no memory.
+    pub(crate) fn pass_if(&self, will_succeed: impl FnOnce() -> bool) {
+        if has_failed() {
+            return;
         }
+        // shuttle finds no data races, and may switch threads in each of the calls below.
+        if cfg!(checker = "shuttle") {
+            return self.0.get().0.take();
+        }
+        // Each step unlocks a mutex of its own, which the next locks. With one mutex for all, the
+        // checker would try each order of the threads there too.
+        let ((step, last), ours) = (self.0.get(), Rc::new(sync::Mutex::new(())));
+        let guard = ManuallyDrop::new(ours.lock());
+        step.take();
+        if will_succeed()
+            && let Some(earlier) = last.replace(Some(ours.clone()))
+        {
+            drop(earlier.lock());
+        }
+        drop(ManuallyDrop::into_inner(guard));
     }
 }
 
@@ -175,6 +220,10 @@ pub(crate) mod futex {
         if !has_failed() {
             SLEEPERS.change(|()| ());
         }
+    }
+
+    pub(crate) fn wake_all(word: &AtomicU32) {
+        wake(word);
     }
 }
 
@@ -199,6 +248,10 @@ impl<T: Copy> Local<T> {
         if !has_failed() {
             self.0.with(|cell| cell.set(value));
         }
+    }
+
+    pub(crate) fn update(&self, change: impl FnOnce(T) -> T) {
+        self.set(change(self.get()));
     }
 }
 

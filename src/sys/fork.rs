@@ -1,24 +1,34 @@
 //! What a forked child must do differently from its parent. Only Linux has this.
 
+/// Has the loader run `$body` before `main`, and before any constructor of the program. Those
+/// have priority 101 or later, so this has 99.
+#[cfg(target_os = "linux")]
+macro_rules! run_at_load {
+    ($body:block) => {
+        #[used]
+        #[unsafe(link_section = ".init_array.00099")]
+        static RUN_AT_LOAD: extern "C" fn() = {
+            extern "C" fn run() $body
+            run
+        };
+    };
+}
+#[cfg(target_os = "linux")]
+pub(crate) use run_at_load;
+
 /// Has `fork` call an `unsafe extern "C" fn()` in the child.
 ///
 /// The handler is registered at load time. On first use would be too late:
 /// `pthread_atfork` may allocate and takes a lock that `fork` holds, and the
 /// child runs handlers in order of registration, so ours must precede any that
-/// unlocks a mutex. Programs register those from constructors too, whose priority
-/// is 101 or later, so ours has priority 99.
+/// unlocks a mutex.
 macro_rules! run_in_forked_child {
     ($handler:path) => {
         #[cfg(target_os = "linux")]
-        #[used]
-        #[unsafe(link_section = ".init_array.00099")]
-        static REGISTER_FORK_HANDLER: extern "C" fn() = {
-            extern "C" fn register() {
-                // SAFETY: the handler runs in the child, while it has one thread.
-                unsafe { libc::pthread_atfork(None, None, Some($handler)) };
-            }
-            register
-        };
+        $crate::sys::run_at_load!({
+            // SAFETY: the handler runs in the child, while it has one thread.
+            unsafe { libc::pthread_atfork(None, None, Some($handler)) };
+        });
         #[cfg(not(target_os = "linux"))]
         const _: unsafe extern "C" fn() = $handler;
     };

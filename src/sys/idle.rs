@@ -14,5 +14,5 @@ pub(crate) fn nanos() -> u64 {
 
 #[inline]
 pub(super) fn add(nanos: u64) {
-    NANOS.set(NANOS.get().wrapping_add(nanos));
+    NANOS.update(|total| total.wrapping_add(nanos));
 }

@@ -1,7 +1,6 @@
 //! The Linux back end. Nothing here allocates.
 
-use core::cell::Cell;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
 
 /// Sleeping on a 32-bit word.
 pub(crate) mod futex {
@@ -39,67 +38,67 @@ pub(crate) mod futex {
     /// a private futex's address only as a key, and futex(2) tells whoever has
     /// reused that address to expect spurious wake-ups.
     pub(crate) fn wake(word: *const AtomicU32) {
+        wake_up_to(word, 1);
+    }
+
+    pub(crate) fn wake_all(word: &AtomicU32) {
+        wake_up_to(word, libc::c_int::MAX);
+    }
+
+    fn wake_up_to(word: *const AtomicU32, threads: libc::c_int) {
         // SAFETY: FUTEX_WAKE reads and writes no user memory.
-        unsafe { libc::syscall(FUTEX, word, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1) };
+        unsafe { libc::syscall(FUTEX, word, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, threads) };
     }
 }
 
-/// Whether the thread that we wait for could be running now.
+/// Whether the thread that we wait for could be running now. It is only a hint.
 ///
-/// One thread's affinity cannot tell: in a thread-per-core runtime each sees a
-/// single CPU. So this pools the main thread's mask with that of every thread
-/// that asks, and says no only while all of them name the same one CPU.
+/// Affinity cannot tell, because each thread has its own and may change it, and a sandbox may
+/// forbid the call that reads it. So this goes by where the threads that ask are running. It says
+/// no while all have been on one CPU, if that is two threads or the process began with one CPU.
 #[inline]
 pub(crate) fn has_other_cpus() -> bool {
-    const UNKNOWN: usize = usize::MAX - 1;
-    const SEVERAL: usize = usize::MAX;
-    static ONLY_CPU: AtomicUsize = AtomicUsize::new(UNKNOWN);
-    std::thread_local!(static POOLED: Cell<bool> = const { Cell::new(false) });
+    const UNKNOWN: i32 = i32::MIN;
+    /// This is also what `sched_getcpu` returns if it fails.
+    const SEVERAL: i32 = -1;
+    static ONLY_CPU: AtomicI32 = AtomicI32::new(UNKNOWN);
+    static LAST_THREAD: AtomicUsize = AtomicUsize::new(0);
+    static HAS_TWO_THREADS: AtomicBool = AtomicBool::new(false);
 
     #[cold]
-    fn pool_affinity() {
-        for thread in [THIS_THREAD, std::process::id().cast_signed()] {
-            let cpu = affinity(thread)
-                .filter(|mask| count(mask) == 1)
-                .and_then(|mask| {
-                    let word = mask.iter().position(|&word| word != 0)?;
-                    Some(word * usize::BITS as usize + mask[word].trailing_zeros() as usize)
-                })
-                .unwrap_or(SEVERAL);
-            if ONLY_CPU.compare_exchange(UNKNOWN, cpu, Relaxed, Relaxed).is_err_and(|c| c != cpu) {
-                ONLY_CPU.store(SEVERAL, Relaxed);
+    fn note_cpu() -> bool {
+        // SAFETY: it has no preconditions.
+        let (cpu, thread) = (unsafe { libc::sched_getcpu() }, super::thread_id().get());
+        if ONLY_CPU.load(Relaxed) != cpu
+            && ONLY_CPU.compare_exchange(UNKNOWN, cpu, Relaxed, Relaxed).is_err_and(|it| it != cpu)
+        {
+            ONLY_CPU.store(SEVERAL, Relaxed);
+            return true;
+        }
+        if !HAS_TWO_THREADS.load(Relaxed)
+            && ![0, thread].contains(&LAST_THREAD.swap(thread, Relaxed))
+        {
+            HAS_TWO_THREADS.store(true, Relaxed);
+        }
+        !HAS_TWO_THREADS.load(Relaxed) && cpus() > 1
+    }
+
+    ONLY_CPU.load(Relaxed) == SEVERAL || note_cpu()
+}
+
+/// How many CPUs the process could run on when it began. A cgroup's quota is slow to read, and
+/// does not limit how many threads run at once.
+pub(crate) fn cpus() -> usize {
+    /// As many as a `cpu_set_t` holds. With more, the call below fails.
+    static CPUS: AtomicUsize = AtomicUsize::new(1024);
+    super::run_at_load!({
+        // SAFETY: all zeroes is an empty set, and the call writes no more than its size.
+        unsafe {
+            let mut allowed: libc::cpu_set_t = core::mem::zeroed();
+            if libc::sched_getaffinity(0, size_of_val(&allowed), &raw mut allowed) == 0 {
+                CPUS.store(libc::CPU_COUNT(&allowed) as usize, Relaxed);
             }
         }
-    }
-
-    if ONLY_CPU.load(Relaxed) != SEVERAL && !POOLED.replace(true) {
-        pool_affinity();
-    }
-    ONLY_CPU.load(Relaxed) == SEVERAL
-}
-
-/// How many CPUs this thread may run on. A cgroup's quota is slow to read, and does
-/// not limit how many threads run at once.
-#[cfg(feature = "shard")]
-pub(crate) fn cpus() -> usize {
-    affinity(THIS_THREAD).map_or(MOST_CPUS, |mask| count(&mask))
-}
-
-const THIS_THREAD: libc::pid_t = 0;
-const MOST_CPUS: usize = 1024;
-
-/// One bit for each CPU.
-type Mask = [usize; MOST_CPUS / usize::BITS as usize];
-
-/// The CPUs that `thread` may run on, unless the machine has more than a mask holds.
-fn affinity(thread: libc::pid_t) -> Option<Mask> {
-    let mut mask: Mask = [0; _];
-    // SAFETY: it writes no more than the size that it is given.
-    let result =
-        unsafe { libc::sched_getaffinity(thread, size_of::<Mask>(), (&raw mut mask).cast()) };
-    (result == 0).then_some(mask)
-}
-
-fn count(mask: &Mask) -> usize {
-    mask.iter().map(|word| word.count_ones() as usize).sum()
+    });
+    CPUS.load(Relaxed)
 }

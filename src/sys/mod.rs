@@ -6,7 +6,7 @@
 
 #[cfg(feature = "std")]
 mod cell;
-#[cfg(any(loom, shuttle))]
+#[cfg(checker)]
 pub(crate) mod checker;
 #[cfg(feature = "std")]
 mod fork;
@@ -42,6 +42,8 @@ pub(crate) mod atomic {
 
 #[cfg(feature = "std")]
 pub(crate) use cell::UnsafeCell;
+#[cfg(all(feature = "std", target_os = "linux"))]
+pub(crate) use fork::run_at_load;
 #[cfg(feature = "std")]
 pub(crate) use fork::{forks, run_in_forked_child};
 pub(crate) use pause::pause;
@@ -52,7 +54,7 @@ pub(crate) use random::random;
 pub(crate) use table::{address_table, global, spread};
 
 cfg_select! {
-    any(loom, shuttle) => {
+    checker => {
         pub(crate) use checker::{
             Checkpoint, cpus, futex, has_other_cpus, thread_id, thread_local, yield_now,
         };
@@ -83,7 +85,7 @@ cfg_select! {
 #[cfg(feature = "std")]
 pub(crate) use std::thread::sleep;
 
-#[cfg(all(feature = "std", not(any(loom, shuttle))))]
+#[cfg(all(feature = "std", not(checker)))]
 pub(crate) use threads::{Checkpoint, thread_id, thread_local, yield_now};
 
 /// The monotonic clock.
@@ -101,18 +103,53 @@ pub(crate) fn light_fence() {
     atomic::compiler_fence(atomic::Ordering::SeqCst);
 }
 
+/// Keeps the compiler from moving accesses across it, as a signal handler on this thread would notice.
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) fn signal_fence() {
+    atomic::compiler_fence(atomic::Ordering::SeqCst);
+}
+
+/// Whether a store before a [`light_fence`] can stay hidden from other CPUs for a while. It does not
+/// go by `has_other_cpus`, which knows nothing of threads that never wait.
+#[cfg(feature = "std")]
+pub(crate) const fn stores_may_lag() -> bool {
+    true
+}
+
+/// Runs `relock`, and aborts if it panics. A guard that has let go of its lock must not live on.
+#[cfg(feature = "std")]
+#[inline]
+pub(crate) fn abort_on_unwind<R>(relock: impl FnOnce() -> R) -> R {
+    use core::mem::DropGuard;
+    // A checker reports a deadlock by a panic, after which no guard unlocks anything.
+    if cfg!(checker) {
+        return relock();
+    }
+    let abort = DropGuard::new((), |()| std::process::abort());
+    let result = relock();
+    DropGuard::dismiss(abort);
+    result
+}
+
 /// Returns `advice`, which is for the `look`th look of a wait. The models may return any of
 /// `kinds` instead, and mostly return the first, to show that no guarantee rests on it.
 #[cfg(feature = "std")]
 #[inline(always)]
 pub(crate) fn overrule<T: Copy>(advice: T, kinds: &[T], _look: u32) -> T {
     // A user's model must do the same in each execution, whatever the clock says.
-    if cfg!(any(loom, shuttle)) { kinds[0] } else { advice }
+    if cfg!(checker) { kinds[0] } else { advice }
 }
 
 /// Returns `count`. The models return one instead, where more would only repeat a step.
 #[cfg(feature = "std")]
 pub(crate) const fn shrunk(count: usize) -> usize {
+    count
+}
+
+/// Returns `count`. The models return two instead, which lets things both collide and stay apart.
+#[cfg(feature = "std")]
+pub(crate) const fn shrunk_to_two(count: usize) -> usize {
     count
 }
 

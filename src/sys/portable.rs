@@ -1,6 +1,7 @@
 //! The back end for everything but Linux, where `--cfg breakstep_portable`
 //! selects it. It may allocate, and its sleepers outlive a `fork`.
 
+use core::cell::Cell;
 use core::num::NonZeroUsize;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -29,26 +30,31 @@ pub(crate) mod futex {
     }
 
     pub(crate) fn wake(word: *const AtomicU32) {
-        // Each word has one sleeper at most.
         let filter = |ParkToken(address)| {
             if address == word.addr() { FilterOp::Unpark } else { FilterOp::Skip }
         };
         // SAFETY: the key is ours, and no callback panics or parks.
         unsafe { parking_lot_core::unpark_filter(key(word), filter, |_| DEFAULT_UNPARK_TOKEN) };
     }
+
+    pub(crate) fn wake_all(word: &AtomicU32) {
+        wake(word);
+    }
 }
 
-/// Whether the thread that we wait for could be running now.
+/// Whether the thread that we wait for could be running now. It is only a hint.
 pub(crate) fn has_other_cpus() -> bool {
     cpus() > 1
 }
 
-/// How many CPUs the process had when first asked, or two if the system will not say.
+/// The most CPUs that any caller could use when it first asked, or two if the system will not say.
+/// A thread that is pinned may see only its own, so each thread asks until one has seen several.
 pub(crate) fn cpus() -> usize {
     // This is no `LazyLock`, in which a stopped thread would stop the lock-free callers too.
-    static CPUS: AtomicUsize = AtomicUsize::new(0);
-    if CPUS.load(Relaxed) == 0 {
-        CPUS.store(std::thread::available_parallelism().map_or(2, NonZeroUsize::get), Relaxed);
+    static CPUS: AtomicUsize = AtomicUsize::new(1);
+    std::thread_local!(static HAS_ASKED: Cell<bool> = const { Cell::new(false) });
+    if CPUS.load(Relaxed) == 1 && !HAS_ASKED.replace(true) {
+        CPUS.fetch_max(std::thread::available_parallelism().map_or(2, NonZeroUsize::get), Relaxed);
     }
     CPUS.load(Relaxed)
 }

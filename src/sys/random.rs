@@ -1,10 +1,7 @@
 //! Random bits for jitter. At spin scale they need only differ between threads,
 //! including those of processes that were forked from one parent.
-//!
-//! fastrand's own thread-local generator may allocate when first used, which a
-//! lock inside an allocator cannot afford.
 
-use fastrand::Rng;
+use crate::jitter;
 
 #[cfg(feature = "std")]
 std::thread_local! {
@@ -12,28 +9,32 @@ std::thread_local! {
     static STATE: core::cell::Cell<u64> = const { core::cell::Cell::new(0) };
 }
 
-/// 64 random bits, with no allocation, and no system call after a thread's first.
+/// 64 random bits, with no allocation and no system call.
 #[cfg(feature = "std")]
 #[inline]
 pub(crate) fn random() -> u64 {
-    let mut rng = Rng::with_seed(match STATE.get() {
+    let mut state = match STATE.get() {
         0 => seed(),
         state => state,
-    });
-    let bits = rng.u64(..);
-    STATE.set(rng.get_seed());
+    };
+    let bits = jitter::next_random(&mut state);
+    STATE.set(state);
     bits
 }
 
 #[cfg(feature = "std")]
 #[cold]
 fn seed() -> u64 {
+    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+    /// Zero unless this process was forked, and so has the same addresses as its siblings.
+    static PROCESS: AtomicU32 = AtomicU32::new(0);
     extern "C" fn unseed() {
+        PROCESS.store(std::process::id(), Relaxed);
         STATE.set(0);
     }
     super::run_in_forked_child!(unseed);
-    let process = if cfg!(unix) { std::process::id() } else { 0 };
-    Rng::with_seed(process.into()).u64(..) ^ STATE.with(core::ptr::from_ref).addr() as u64
+    jitter::seeded(PROCESS.load(Relaxed).into(), STATE.with(core::ptr::from_ref).addr() as u64)
 }
 
 /// 64 random bits. The stack address tells threads apart and the counter tells
@@ -46,7 +47,7 @@ pub(crate) fn random() -> u64 {
     let call = CALLS.load(Relaxed);
     CALLS.store(call.wrapping_add(1), Relaxed);
     let stack = (&raw const call).addr() as u64;
-    Rng::with_seed(stack ^ (u64::from(call) << 32)).u64(..)
+    jitter::next_random(&mut (stack ^ (u64::from(call) << 32)))
 }
 
 /// 64 random bits for sleep-scale jitter, which must also differ between processes.

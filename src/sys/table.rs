@@ -18,21 +18,20 @@ macro_rules! address_table {
     (fn $name:ident() -> $entry:ty = $empty:expr) => {
         fn $name(address: usize) -> &'static $entry {
             use core::cell::UnsafeCell;
-            use crossbeam_utils::CachePadded;
 
             /// 256 entries. Only locks with sleepers use one, and a collision
             /// costs one more link to follow.
             const ENTRIES: usize = 256;
-            struct Slot(UnsafeCell<CachePadded<$entry>>);
+            #[repr(align(128))] // CPUs fetch cache lines in pairs.
+            struct Slot(UnsafeCell<$entry>);
             // SAFETY: only `reset` writes a slot, and then there is one thread.
             unsafe impl Sync for Slot where $entry: Sync {}
-            static SLOTS: [Slot; ENTRIES] =
-                [const { Slot(UnsafeCell::new(CachePadded::new($empty))) }; _];
+            static SLOTS: [Slot; ENTRIES] = [const { Slot(UnsafeCell::new($empty)) }; _];
 
             unsafe extern "C" fn reset() {
                 for slot in &SLOTS {
                     // SAFETY: the only thread is in `fork`, so it uses no entry.
-                    unsafe { slot.0.get().write(CachePadded::new($empty)) };
+                    unsafe { slot.0.get().write($empty) };
                 }
             }
             $crate::sys::run_in_forked_child!(reset);

@@ -29,4 +29,8 @@ impl Checkpoint {
 
     #[inline(always)]
     pub(crate) fn pass(&self) {}
+
+    #[cfg(feature = "future")]
+    #[inline(always)]
+    pub(crate) fn pass_if(&self, _will_succeed: impl FnOnce() -> bool) {}
 }

@@ -98,7 +98,7 @@ pub(crate) fn deadline_after(timeout: Duration) -> Option<Instant> {
 /// Whether `deadline` has come. `None` never does. A user's model has no clock, so there
 /// any other has, once the other threads have had a chance to run.
 pub(crate) fn has_passed(deadline: Option<Instant>) -> bool {
-    if cfg!(any(loom, shuttle)) {
+    if cfg!(checker) {
         return deadline.inspect(|_| sys::yield_now()).is_some();
     }
     deadline.is_some_and(|deadline| sys::now() >= deadline)

@@ -16,6 +16,11 @@ impl Spin {
         Self { allowed_nanos: if sys::has_other_cpus() { nanos } else { 0 }, ..Self::NONE }
     }
 
+    /// An allowance that is there however many CPUs there seem to be.
+    pub(crate) fn always(nanos: u64) -> Self {
+        Self { allowed_nanos: nanos, ..Self::NONE }
+    }
+
     /// Adds some yields for when the spinning is over. They let a thread that is
     /// waiting for this CPU run, and keep the CPU from the idle state, out of
     /// which a wake-up can take tens of microseconds.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use breakstep::lock_api::{GuardSend, RawCondvar as _, RawCondvarTimed as _};
+use breakstep::lock_api::{RawCondvar as _, RawCondvarTimed as _};
 
 use crate::MutexGuard;
 
@@ -40,7 +40,7 @@ impl Condvar {
     ) -> WaitTimeoutResult {
         // SAFETY: the guard shows that we hold the mutex, as we do again on return.
         unsafe {
-            let (mutex, state) = (&MutexGuard::mutex(guard).raw().0, &mut GuardSend::new());
+            let (mutex, state) = (&MutexGuard::mutex(guard).raw().0, &mut Default::default());
             match deadline {
                 Some(deadline) => {
                     return WaitTimeoutResult(self.0.wait_until(mutex, state, &deadline));

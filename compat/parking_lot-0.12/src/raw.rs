@@ -1,13 +1,18 @@
 //! lock_api 0.4's traits, passed on to lock_api 0.5's.
 //!
 //! Each `unsafe impl` and block here rests on one fact: a method has the same contract in both
-//! versions, but for the guards of 0.5, which in breakstep carry no state.
+//! versions, but for the guards of 0.5, which in breakstep carry no state, and for panics.
+//!
+//! In 0.4 a guard lives on as if nothing had happened when its `unlocked` fails to relock, or
+//! when a change of mode panics. So a panic in those calls aborts. Only having too many read
+//! guards causes one.
 
+use std::mem::DropGuard;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use breakstep::lock_api::{
-    GetThreadId as _, GuardSend, RawMutex as _, RawMutexFair as _, RawMutexTimed as _,
+    GetThreadId as _, RawMutex as _, RawMutexFair as _, RawMutexTimed as _,
     RawRwLock as _, RawRwLockDowngrade as _, RawRwLockFair as _, RawRwLockTimed as _,
     RawRwLockUpgrade as _, RawRwLockUpgradeDowngrade as _, RawRwLockUpgradeFair as _,
     RawRwLockUpgradeTimed as _,
@@ -25,7 +30,9 @@ macro_rules! forward {
         #[inline]
         #[track_caller]
         fn $name(&self) {
+            let abort = DropGuard::new((), |()| std::process::abort());
             self.0.$name();
+            DropGuard::dismiss(abort);
         }
     };
     (@asks $name:ident) => {
@@ -51,21 +58,23 @@ macro_rules! forward {
         #[inline]
         #[track_caller]
         unsafe fn $name(&self) {
-            unsafe { self.0.$name(GuardSend::new()) };
+            let abort = DropGuard::new((), |()| std::process::abort());
+            unsafe { self.0.$name(Default::default()) };
+            DropGuard::dismiss(abort);
         }
     };
     (@bumps $name:ident) => {
         #[inline]
         #[track_caller]
         unsafe fn $name(&self) {
-            unsafe { self.0.$name(&mut GuardSend::new()) }
+            unsafe { self.0.$name(&mut Default::default()) }
         }
     };
     (@upgrades $name:ident $limit:ty) => {
         #[inline]
         #[track_caller]
         unsafe fn $name(&self, limit: $limit) -> bool {
-            unsafe { self.0.$name(GuardSend::new(), limit) }.is_ok()
+            unsafe { self.0.$name(Default::default(), limit) }.is_ok()
         }
     };
 }
@@ -170,7 +179,7 @@ unsafe impl lock_api::RawRwLockUpgrade for RawRwLock {
 
     #[inline]
     unsafe fn try_upgrade(&self) -> bool {
-        unsafe { self.0.try_upgrade(GuardSend::new()) }.is_ok()
+        unsafe { self.0.try_upgrade(Default::default()) }.is_ok()
     }
 }
 

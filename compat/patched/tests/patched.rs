@@ -1,9 +1,11 @@
 //! What the compatibility crates add to breakstep, which has its own tests.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use impls::impls;
 use parking_lot_012::lock_api::RawRwLock as _;
 use parking_lot_012::{
     Condvar, FairMutex, Mutex, MutexGuard, Once, RawRwLock, RwLock, RwLockReadGuard,
@@ -17,6 +19,31 @@ fn both_versions_are_breakstep() {
     assert_eq!([size_of::<Mutex<()>>(), size_of::<parking_lot::Mutex<()>>()], [4, 4]);
     let once: parking_lot::Once = Once::new();
     assert!(!once.state().done());
+}
+
+#[test]
+fn no_guard_is_send_although_both_versions_are_patched() {
+    assert!(impls!(parking_lot::MutexGuard<'static, u8>: !Send) && impls!(MutexGuard<'static, u8>: !Send));
+    assert!(impls!(parking_lot::RwLockReadGuard<'static, u8>: !Send));
+}
+
+#[test]
+fn a_relock_that_finds_too_many_readers_aborts() {
+    let name = thread::current().name().unwrap().to_owned();
+    if std::env::var_os("BREAKSTEP_TEST_CHILD").is_none() {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let child = child.args(["--exact", &name, "--nocapture"]).env("BREAKSTEP_TEST_CHILD", "1").output().unwrap();
+        assert!(String::from_utf8_lossy(&child.stderr).contains("read guards"));
+        return assert_eq!(child.status.code(), None, "it was not ended by a signal");
+    }
+    let lock = RwLock::new(());
+    let fill = || {
+        while let Ok(guard) = catch_unwind(AssertUnwindSafe(|| lock.try_read())) {
+            std::mem::forget(guard);
+        }
+    };
+    let mut reading = Upgradable::downgrade(lock.upgradable_read());
+    _ = catch_unwind(AssertUnwindSafe(|| RwLockReadGuard::unlocked(&mut reading, fill)));
 }
 
 #[test]

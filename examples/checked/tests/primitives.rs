@@ -194,6 +194,118 @@ twins!(a_second_read_behind_a_writer, "deadlock", |is_right| check(
     |_| (),
 ));
 
+twins!(a_second_read_behind_a_writer_with_a_long_timeout, "deadlock", |is_right| check(
+    2,
+    move |lock: &RwLock<()>, index| match index {
+        0 => drop((lock.read(), lock.read())),
+        _ => drop(lock.try_write_for(Duration::from_millis(if is_right { 1 } else { 3_600_000 }))),
+    },
+    |_| (),
+));
+
+twins!(a_bump_of_one_of_two_reads, "deadlock", |is_right| check(
+    2,
+    move |(plain, recursive): &(RwLock<()>, RecursiveRwLock<()>), index| match (is_right, index) {
+        (true, 0) => {
+            let (_outer, mut inner) = (recursive.read(), recursive.read());
+            breakstep::RecursiveRwLockReadGuard::bump(&mut inner);
+        }
+        (true, _) => drop(recursive.write()),
+        (false, 0) => {
+            let outer = plain.read();
+            plain.try_read().iter_mut().for_each(breakstep::RwLockReadGuard::bump);
+            drop(outer);
+        }
+        (false, _) => drop(plain.write()),
+    },
+    |_| (),
+));
+
+// A writer that waits is overtaken three times, as on real threads.
+twins!(more_async_reads_behind_a_writer, "deadlock", |is_right| check(
+    2,
+    move |lock: &future::RwLock<()>, index| match index {
+        0 => {
+            let _outer = lock.blocking_read();
+            (0..if is_right { 3 } else { 4 }).for_each(|_| drop(lock.blocking_read()));
+        }
+        _ => drop(lock.blocking_write()),
+    },
+    |_| (),
+));
+
+twins!(one_notification_for_waiters_with_different_conditions, "deadlock", |is_right| check(
+    3,
+    move |(is_ready, changed): &(AtomicBool, EventCount), index| match index {
+        0 => _ = changed.wait_for(LONG, || None::<()>),
+        1 => changed.wait(|| is_ready.load(Relaxed).then_some(())),
+        _ => {
+            is_ready.store(true, Relaxed);
+            _ = if is_right { changed.notify_all() > 0 } else { changed.notify_one() };
+        }
+    },
+    |_| (),
+));
+
+/// Only loom finds data races: shuttle has no cell to check, and runs all memory in one order.
+#[cfg(loom)]
+mod a_read_after_a_failed_try {
+    use super::*;
+
+    #[derive(Default)]
+    struct Data(loom::cell::UnsafeCell<()>);
+
+    // SAFETY: loom fails the model if two accesses race.
+    unsafe impl Sync for Data {}
+
+    /// One thread writes and then `holds` the lock. The other reads once it has found the lock
+    /// held, and if it `is_right`, only after it `waits` for the lock.
+    fn model<L: Default + Send + Sync + 'static>(
+        holds: fn(&L),
+        is_free: fn(&L) -> bool,
+        waits: fn(&L),
+    ) {
+        let run = |holder, is_right| {
+            let body = move |(lock, data): &(L, Data), index| {
+                if index == holder {
+                    data.0.with_mut(|_| ());
+                    holds(lock);
+                } else if !is_free(lock) {
+                    if is_right {
+                        waits(lock);
+                    }
+                    data.0.with(|_| ());
+                }
+            };
+            std::panic::catch_unwind(|| check(2, body, |_| ()))
+        };
+        for holder in [0, 1] {
+            assert!(run(holder, true).is_ok());
+            let panic = run(holder, false).expect_err("loom found no race");
+            assert!(panic.downcast_ref::<String>().unwrap().contains("Causality violation"));
+        }
+    }
+
+    #[test]
+    fn of_a_mutex() {
+        let locks = |mutex: &Mutex<()>| drop(mutex.lock());
+        model(locks, |mutex| mutex.try_lock().is_some(), locks);
+    }
+
+    #[test]
+    fn of_a_reader_writer_lock() {
+        let [reads, writes]: [fn(&RwLock<()>); _] = [|it| drop(it.read()), |it| drop(it.write())];
+        model(writes, |lock| lock.try_read().is_some(), reads);
+        model(reads, |lock| lock.try_write().is_some(), writes);
+    }
+
+    #[test]
+    fn of_an_async_mutex() {
+        let locks = |mutex: &future::Mutex<()>| drop(mutex.blocking_lock());
+        model(locks, |mutex| mutex.try_lock().is_ok(), locks);
+    }
+}
+
 twins!(a_condvar_wait_without_its_condition, "deadlock", |is_right| check(
     2,
     move |(is_ready, changed): &(Mutex<bool>, Condvar), index| match index {

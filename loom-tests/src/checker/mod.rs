@@ -5,6 +5,7 @@ pub(crate) mod world;
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use engine::Engine;
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
@@ -47,6 +48,7 @@ pub(crate) struct Model {
     pub(crate) spins: bool,
     pub(crate) advising: Advising,
     pub(crate) without_alarms: bool,
+    pub(crate) longest_lag: Option<Duration>,
     pub(crate) scheduler: Scheduler,
     pub(crate) random: u64,
 }
@@ -63,6 +65,7 @@ impl Model {
             spins: false,
             advising: Advising::AsShipped(0),
             without_alarms: false,
+            longest_lag: None,
             scheduler: Scheduler::Hostile,
             random: 1,
         }
@@ -96,6 +99,12 @@ impl Model {
     /// would hide a wake-up that the logic loses.
     pub(crate) fn without_alarms(self) -> Self {
         Self { without_alarms: true, ..self }
+    }
+
+    /// Makes the alarm useless but adds no fence. Instead, every thread sees a store within `lag`,
+    /// as on a real CPU.
+    pub(crate) fn stores_land_within(self, lag: Duration) -> Self {
+        Self { without_alarms: true, longest_lag: Some(lag), ..self }
     }
 
     /// Assumes that no thread is kept off the CPU for long: a yield lets the others

@@ -36,6 +36,14 @@ struct Thread {
     fences: u32,
 }
 
+#[derive(Clone, Copy)]
+struct Signal {
+    thread: Option<usize>,
+    /// How many points the thread passes before it comes.
+    point: usize,
+    handler: &'static dyn Fn(),
+}
+
 /// A static's address and, if it is thread-local, the thread.
 type GlobalKey = (usize, Option<usize>);
 
@@ -49,6 +57,7 @@ pub(crate) struct World {
     yields: u32,
     faults_left: u32,
     may_freeze: bool,
+    signal: Option<Signal>,
     nodes: Vec<(Range<usize>, loom::cell::UnsafeCell<()>)>,
     globals: BTreeMap<GlobalKey, Box<dyn Any>>,
 }
@@ -74,7 +83,7 @@ pub(super) fn execute<S: 'static>(
     verify: impl FnOnce(&S),
 ) {
     /// Enough for every model. A model that outgrows them says so.
-    const WORDS: usize = 32;
+    const WORDS: usize = 40;
     const COINS_PER_KIND: usize = 16;
     const COINS_TO_FREEZE: usize = 64;
     const COINS_TO_ADVISE: usize = 48;
@@ -91,6 +100,7 @@ pub(super) fn execute<S: 'static>(
         yields: 0,
         faults_left: 0,
         may_freeze: false,
+        signal: None,
         nodes: Vec::new(),
         globals: BTreeMap::new(),
     })));
@@ -252,6 +262,29 @@ pub(crate) fn maybe_freeze() {
     }
 }
 
+/// Runs `operation`, and interrupts it with `handler` just before or after one of its atomic
+/// operations, as a signal would. `point` says at which. Returns whether there were that many.
+pub(crate) fn interrupt_at(point: usize, handler: &dyn Fn(), operation: impl FnOnce()) -> bool {
+    // SAFETY: it is taken out again below. If the execution fails first, it is never called.
+    let handler = unsafe { std::mem::transmute::<&dyn Fn(), &'static dyn Fn()>(handler) };
+    let thread = current();
+    with(|world| world.signal = Some(Signal { thread, point, handler }));
+    operation();
+    with(|world| world.signal.take().is_none())
+}
+
+pub(crate) fn maybe_interrupt() {
+    let Some(signal) = with(|world| world.signal).filter(|it| it.thread == current()) else {
+        return;
+    };
+    with(|world| {
+        world.signal = signal.point.checked_sub(1).map(|point| Signal { point, ..signal })
+    });
+    if signal.point == 0 {
+        (signal.handler)();
+    }
+}
+
 pub(crate) fn advance_clock(by: Duration) {
     with(|world| world.now += by);
 }
@@ -288,12 +321,10 @@ pub(crate) fn sleep(word: usize, deadline: Option<Instant>) {
     suspend(Status::Asleep { word, deadline, is_alarm });
 }
 
-pub(crate) fn wake(address: usize) {
+/// Wakes one thread that sleeps on `address`, and returns whether there was one.
+pub(crate) fn wake(address: usize) -> bool {
     let sleeps_here = |status| matches!(status, Status::Asleep { word, .. } if word == address);
-    match with(|world| world.find(sleeps_here)) {
-        Some(sleeper) => resume(sleeper),
-        None => reach("late wake-up"),
-    }
+    with(|world| world.find(sleeps_here)).map(resume).is_some()
 }
 
 /// Fires the model's own timeouts now, so that they race with the caller.

@@ -225,3 +225,27 @@ fn a_notified_waiter_is_not_starved_of_the_mutex() {
         Monitor::verify,
     );
 }
+
+#[test]
+fn waiters_with_two_mutexes_on_one_condvar_each_get_their_own_back() {
+    for holds_both in [false, true] {
+        Model::threads(3).preemptions(2).without_alarms().must_reach(&["sleep"]).check(
+            <([Mutex<Count, Tiny>; 2], Condvar<Tiny>)>::default,
+            move |(mutexes, condvar), thread| {
+                settle();
+                if let Some(mutex) = mutexes.get(thread) {
+                    let mut guard = mutex.lock();
+                    condvar.wait(&mut guard);
+                    assert_eq!(guard.get(), 1);
+                    return guard.add();
+                }
+                let [first, second] = mutexes.each_ref().map(|mutex| mutex.lock());
+                first.add();
+                second.add();
+                let _first = holds_both.then_some(first);
+                assert_eq!(condvar.notify_all(), 2);
+            },
+            |(mutexes, _)| assert_eq!(mutexes.each_ref().map(final_count), [2, 2]),
+        );
+    }
+}

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
 
-use super::block_on;
+use super::{WAKER_CHANGES, assert_last_waker_is_woken, block_on};
 use crate::checker::Model;
 use crate::checker::world::{TIMEOUT, expire_timeouts, reach, reach_if, settle};
 use crate::event_count::EventCount;
@@ -124,5 +124,41 @@ fn a_waiter_that_times_out_uses_up_no_notification() {
             }
         },
         Items::assert_drained,
+    );
+}
+
+#[test]
+fn the_latest_waker_is_woken() {
+    for wakers in WAKER_CHANGES {
+        Model::threads(1).check(
+            Items::default,
+            move |items, _| {
+                let wait = items.added.wait_async(|| items.take());
+                assert_last_waker_is_woken(wakers, wait, || items.add());
+            },
+            Items::assert_drained,
+        );
+    }
+}
+
+#[test]
+fn a_waker_that_changes_during_a_notification_loses_no_wake_up() {
+    one_item(Model::threads(2).preemptions(4), |items| {
+        let mut wait = pin!(items.added.wait_async(|| items.take()));
+        if wait.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            block_on(wait);
+        }
+    });
+}
+
+#[test]
+fn two_event_counts_in_one_entry_of_the_table_keep_their_waiters_apart() {
+    Model::threads(3).preemptions(1).must_reach(&["sleep"]).check(
+        <[Items; 2]>::default,
+        |both, thread| match both.get(thread) {
+            Some(items) => items.added.wait(|| items.take()),
+            None => both.iter().rev().for_each(Items::add),
+        },
+        |both| both.iter().for_each(Items::assert_drained),
     );
 }

@@ -5,7 +5,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use super::{Count, Tiny, block_on};
+use super::{Count, Tiny, WAKER_CHANGES, assert_last_waker_is_woken, block_on};
 use crate::checker::Model;
 use crate::checker::world::{reach, reach_if, settle};
 use crate::future::{Mutex, RwLock, Semaphore};
@@ -243,6 +243,97 @@ fn one_permit_more_than_an_unpolled_head_wants_goes_to_the_next() {
             assert!(block_on(next.take().unwrap()));
         },
         |semaphore| assert_idle_with(semaphore, 1),
+    );
+}
+
+#[test]
+fn the_latest_waker_is_woken() {
+    for wakers in WAKER_CHANGES {
+        Model::threads(1).check(
+            empty::<Tiny>,
+            move |semaphore, _| {
+                assert_last_waker_is_woken(wakers, semaphore.acquire(), || {
+                    semaphore.add_permits(1)
+                });
+            },
+            |semaphore| assert_idle_with(semaphore, 1),
+        );
+    }
+}
+
+#[test]
+fn a_waker_that_changes_during_a_release_loses_no_wake_up() {
+    Model::threads(2).preemptions(3).must_reach(&["sleep"]).check(
+        empty::<Tiny>,
+        |semaphore, thread| {
+            if thread == 0 {
+                semaphore.add_permits(1);
+                return drop(semaphore.try_acquire());
+            }
+            let mut request = pin!(semaphore.acquire());
+            if poll(request.as_mut()).is_pending() && poll(request.as_mut()).is_pending() {
+                drop(block_on(request));
+            }
+        },
+        |semaphore| assert_idle_with(semaphore, 1),
+    );
+}
+
+#[test]
+fn two_semaphores_in_one_entry_of_the_table_keep_their_waiters_apart() {
+    Model::threads(2).preemptions(3).must_reach(&["sleep"]).check(
+        || [(); 2].map(|()| empty::<Tiny>()).map(|semaphore| (queued(&semaphore, 1), semaphore)),
+        |both, thread| {
+            both[1 - thread].1.add_permits(1);
+            assert!(block_on(both[thread].0.take().unwrap()));
+        },
+        |both| both.iter().for_each(|(_, semaphore)| assert_idle_with(semaphore, 0)),
+    );
+}
+
+#[test]
+fn forgetting_takes_only_the_permits_that_no_waiter_wants() {
+    Model::threads(3).preemptions(1).must_reach(&["spare", "none"]).check(
+        || {
+            let semaphore = empty::<Tiny>();
+            (queued(&semaphore, 1), semaphore, Cell::new(0))
+        },
+        |(waiter, semaphore, forgotten), thread| match thread {
+            0 => assert!(block_on(waiter.take().unwrap())),
+            _ => {
+                semaphore.add_permits(1);
+                let lost = semaphore.forget_permits(1);
+                reach(if lost == 1 { "spare" } else { "none" });
+                forgotten.update(|total| total + lost);
+            }
+        },
+        |(_, semaphore, forgotten)| {
+            assert_eq!(forgotten.get(), 1, "one of the two permits was spare");
+            assert_idle_with(semaphore, 0);
+        },
+    );
+}
+
+#[test]
+fn a_request_that_is_closed_before_it_returns_gives_its_permits_back() {
+    Model::threads(2).preemptions(3).must_reach(&["served", "refused"]).check(
+        || {
+            let semaphore = empty::<Fifo>();
+            (queued(&semaphore, 1), semaphore, Cell::new(false))
+        },
+        |(request, semaphore, is_served), thread| {
+            if thread == 0 {
+                semaphore.add_permits(1);
+                return semaphore.close();
+            }
+            let was_closed = semaphore.is_closed();
+            is_served.set(block_on(request.take().unwrap()));
+            assert!(!(was_closed && is_served.get()), "it was served after the semaphore closed");
+            reach(if is_served.get() { "served" } else { "refused" });
+        },
+        |(_, semaphore, is_served)| {
+            assert_eq!(semaphore.available_permits(), usize::from(!is_served.get()));
+        },
     );
 }
 

@@ -14,12 +14,17 @@ mod sleep_scale;
 mod ticket;
 
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use crate::sys::UnsafeCell;
 use crate::ticket::{Signal, Spin};
 use crate::tuned::{Mutex, Policy};
+
+/// The longest that a store has been seen to wait in a CPU's store buffer, with room to spare.
+const STORE_LAG: Duration = Duration::from_micros(8);
 
 /// Bounds small enough for a model to reach.
 struct Tiny<const OVERTAKES: u16 = 1>;
@@ -89,3 +94,24 @@ fn block_on<F: Future>(task: F) -> F::Output {
         }
     }
 }
+
+/// Polls `future` with each of `wakers` in turn, which are numbers below two. Then it calls `wake`,
+/// and asserts that only the last was woken, and that the future is done.
+fn assert_last_waker_is_woken(wakers: &[usize], future: impl Future, wake: impl FnOnce()) {
+    let wakes = Arc::new([const { AtomicU32::new(0) }; 2]);
+    let both = [0, 1].map(|waker| {
+        let wakes = wakes.clone();
+        waker_fn::waker_fn(move || _ = wakes[waker].fetch_add(1, Relaxed))
+    });
+    let mut future = pin!(future);
+    let mut poll = |waker: usize| future.as_mut().poll(&mut Context::from_waker(&both[waker]));
+    assert!(wakers.iter().all(|&waker| poll(waker).is_pending()));
+    wake();
+    let expected = [0, 1].map(|waker| u32::from(wakers.last() == Some(&waker)));
+    assert_eq!(wakes.each_ref().map(|wakes| wakes.load(Relaxed)), expected, "after {wakers:?}");
+    assert!(poll(0).is_ready());
+}
+
+/// Every way to begin with one waker and poll up to twice more, with it or with another.
+const WAKER_CHANGES: [&[usize]; 7] =
+    [&[0], &[0, 0], &[0, 1], &[0, 0, 0], &[0, 0, 1], &[0, 1, 0], &[0, 1, 1]];

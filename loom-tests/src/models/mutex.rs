@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::mem::ManuallyDrop;
 
-use super::{Count, Tiny, final_count, has_tickets, held};
+use super::{Count, STORE_LAG, Tiny, final_count, has_tickets, held};
 use crate::checker::world::{TIMEOUT, expire_timeouts, reach, reach_if, settle};
 use crate::checker::{Advising, Model};
 use crate::sys;
@@ -30,6 +30,32 @@ fn no_wake_up_is_lost_by_logic() {
 fn the_alarm_covers_the_missing_fence() {
     let paths = &["saved by the alarm", "spurious wake-up"];
     count::<Adaptive>(Model::threads(2).preemptions(3).faults(1).must_reach(paths), &[2, 1]);
+}
+
+#[test]
+fn no_head_needs_its_alarm_while_stores_land_in_time() {
+    // The process seems to have one CPU, as when no holder has ever had to wait.
+    let model = Model::threads(2).preemptions(2).stores_land_within(STORE_LAG);
+    count::<Tiny>(model.must_reach(&["sleep", "polled"]), &[1, 1]);
+}
+
+#[test]
+fn two_mutexes_in_one_entry_of_the_table_keep_their_waiters_apart() {
+    // Each of the first two threads sleeps on a mutex of its own, and the third unlocks both.
+    Model::threads(3).preemptions(2).without_alarms().must_reach(&["sleep"]).check(
+        || [held::<Tiny>(), held()],
+        |mutexes, thread| {
+            if let Some(mutex) = mutexes.get(thread) {
+                return assert_eq!(mutex.lock().get(), 1, "it got a mutex that was held");
+            }
+            settle();
+            for mutex in mutexes.iter().rev() {
+                // SAFETY: the setup forgot a guard, which this stands for.
+                unsafe { mutex.make_guard_unchecked(Default::default()) }.add();
+            }
+        },
+        |mutexes| assert_eq!(mutexes.each_ref().map(final_count), [1, 1]),
+    );
 }
 
 #[test]

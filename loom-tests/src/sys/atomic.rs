@@ -10,6 +10,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 pub(crate) use std::sync::atomic::Ordering;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Instant;
 
 use crate::checker::engine::Word;
 use crate::checker::world;
@@ -43,6 +44,8 @@ pub(crate) struct Atomic<T> {
     written: Cell<u64>,
     /// Every write since the last that was `SeqCst`, oldest first.
     weak_writes: RefCell<Vec<WeakWrite>>,
+    /// If the model limits the lag of stores: each earlier value, and until when a load may see it.
+    lingering: RefCell<Vec<(u64, Instant)>>,
 }
 
 struct WeakWrite {
@@ -86,6 +89,7 @@ impl<T: Bits> Atomic<T> {
             word: OnceCell::new(),
             written: Cell::new(0),
             weak_writes: RefCell::new(Vec::new()),
+            lingering: RefCell::new(Vec::new()),
         }
     }
 
@@ -100,6 +104,7 @@ impl<T: Bits> Atomic<T> {
 
     fn word(&self) -> &Word {
         world::maybe_freeze();
+        world::maybe_interrupt();
         world::check_initialised(std::ptr::from_ref(self).addr());
         self.word.get_or_init(world::fresh_word)
     }
@@ -112,10 +117,26 @@ impl<T: Bits> Atomic<T> {
 
     fn note_write(&self, new: u64, order: Ordering) {
         let (overwrote, thread) = (self.written.replace(new), world::current());
-        let mut writes = self.weak_writes.borrow_mut();
+        let write = WeakWrite { overwrote, thread, fences: world::fences(thread) };
         match order {
-            SeqCst => writes.clear(),
-            _ => writes.push(WeakWrite { overwrote, thread, fences: world::fences(thread) }),
+            SeqCst => self.weak_writes.borrow_mut().clear(),
+            _ => self.weak_writes.borrow_mut().push(write),
+        }
+        let lands = world::with(|world| Some(world.now + world.model.longest_lag?));
+        self.lingering.borrow_mut().extend(lands.map(|lands| (overwrote, lands)));
+        world::maybe_interrupt();
+    }
+
+    /// loom picks any store that `order` allows. If that has lagged too long, this takes the latest.
+    fn load_weak(&self, order: Ordering) -> u64 {
+        let seen = self.word().load(order);
+        let (now, is_limited) = world::with(|world| (world.now, world.model.longest_lag.is_some()));
+        let lingers =
+            self.lingering.borrow().iter().any(|&(old, until)| old == seen && now < until);
+        if !is_limited || lingers || seen == self.written.get() {
+            seen
+        } else {
+            self.load_latest(order)
         }
     }
 
@@ -146,7 +167,7 @@ impl<T: Bits> Atomic<T> {
         self.decode(match order {
             _ if world::is_unobserved() => self.written.get(),
             SeqCst => self.load_seq_cst(),
-            _ => self.word().load(order),
+            _ => self.load_weak(order),
         })
     }
 

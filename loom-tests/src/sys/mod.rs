@@ -20,6 +20,10 @@ pub(crate) const fn shrunk(_: usize) -> usize {
     1
 }
 
+pub(crate) const fn shrunk_to_two(_: usize) -> usize {
+    2
+}
+
 pub(crate) fn now() -> Instant {
     world::with(|world| world.now)
 }
@@ -84,9 +88,22 @@ pub(crate) fn forks() -> u32 {
 pub(crate) fn prefetch_for_write<T>(_: &T) {}
 
 pub(crate) fn light_fence() {
-    if world::with(|world| world.model.without_alarms) {
+    if world::with(|world| world.model.without_alarms && world.model.longest_lag.is_none()) {
         atomic::fence(atomic::Ordering::SeqCst);
     }
+}
+
+/// A model's signals come at atomic operations, which the compiler does not move here.
+pub(crate) fn signal_fence() {}
+
+/// The watch only repeats a look, so most models leave it out.
+pub(crate) fn stores_may_lag() -> bool {
+    world::with(|world| world.model.spins || world.model.longest_lag.is_some())
+}
+
+/// A panic is how a checker reports a failure.
+pub(crate) fn abort_on_unwind<R>(relock: impl FnOnce() -> R) -> R {
+    relock()
 }
 
 pub(crate) mod futex {
@@ -111,7 +128,11 @@ pub(crate) mod futex {
     }
 
     pub(crate) fn wake(word: *const AtomicU32) {
-        world::wake(word.addr());
+        world::reach_if(!world::wake(word.addr()), "late wake-up");
+    }
+
+    pub(crate) fn wake_all(word: &AtomicU32) {
+        while world::wake(std::ptr::from_ref(word).addr()) {}
     }
 }
 

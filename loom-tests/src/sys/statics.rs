@@ -40,6 +40,10 @@ impl<T: Copy + 'static> Local<T> {
         self.cell().set(value);
     }
 
+    pub(crate) fn update(&'static self, change: impl FnOnce(T) -> T) {
+        self.cell().update(change);
+    }
+
     fn cell(&'static self) -> &'static Cell<T> {
         super::value_of((std::ptr::from_ref(self).addr(), super::current_thread()), self.0)
     }

@@ -97,7 +97,19 @@ pub(crate) fn forks() -> u32 {
     0
 }
 
+pub(crate) use shrunk as shrunk_to_two;
+
 pub(crate) fn light_fence() {}
+
+pub(crate) fn signal_fence() {}
+
+pub(crate) fn stores_may_lag() -> bool {
+    true
+}
+
+pub(crate) fn abort_on_unwind<R>(relock: impl FnOnce() -> R) -> R {
+    relock()
+}
 
 pub(crate) fn prefetch_for_write<T>(value: &T) {
     cache::touch(std::ptr::from_ref(value).addr(), Access::Store, || ());
@@ -115,5 +127,10 @@ pub(crate) mod futex {
 
     pub(crate) fn wake(word: *const AtomicU32) {
         scheduler::wake(word.addr());
+    }
+
+    /// No load has two reader-writer locks, so the word has one sleeper at most.
+    pub(crate) fn wake_all(word: &AtomicU32) {
+        wake(word);
     }
 }

@@ -1,17 +1,19 @@
 //! The reader-writer lock, and `Once`.
 
+mod slots;
+
 use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
 
 use lock_api::{RwLockUpgradableReadGuard as Upgradable, RwLockWriteGuard as Writing};
 
-use super::{Count, Tiny};
+use super::{Count, STORE_LAG, Tiny};
 use crate::checker::world::{
     TIMEOUT, expire_timeouts, reach, reach_if, settle, settle_last, unobserved,
 };
 use crate::checker::{Advising, Model};
 use crate::once::Once;
-use crate::rwlock::{Lock, RawRwLock};
+use crate::rwlock::{Lock, RawRwLock, take_row};
 use crate::tuned::Barging;
 
 type RwLock<const RECURSIVE: bool = false> = lock_api::RwLock<RawRwLock<RECURSIVE, Tiny>, Count>;
@@ -27,6 +29,8 @@ fn has_tickets(lock: &RwLock) -> bool {
 
 /// A lock on which readers have met, and whose next reader will take a slot if `is_biased`.
 fn shared<const RECURSIVE: bool>(is_biased: bool) -> RwLock<RECURSIVE> {
+    // The other threads begin in the first row of this group.
+    take_row(0, 1);
     let lock = RwLock::default();
     drop((lock.read(), lock.read()));
     if is_biased {
@@ -102,6 +106,19 @@ fn the_alarm_covers_a_slot_that_is_emptied_without_a_fence() {
         |lock, thread| match thread {
             0 => lock.write().add(),
             // It never waits, so any alarm is the writer's.
+            _ => _ = lock.try_read().map(|guard| guard.get()),
+        },
+        ends_at(1),
+    );
+}
+
+#[test]
+fn no_writer_needs_its_alarm_while_stores_land_in_time() {
+    let model = Model::threads(2).preemptions(2).stores_land_within(STORE_LAG);
+    model.must_reach(&["sleep"]).check(
+        biased,
+        |lock, thread| match thread {
+            0 => lock.write().add(),
             _ => _ = lock.try_read().map(|guard| guard.get()),
         },
         ends_at(1),
@@ -257,6 +274,93 @@ fn a_bump_lets_in_a_reader_with_its_first_ticket() {
 }
 
 #[test]
+fn after_a_fair_unlock_no_new_reader_gets_in_before_a_waiting_writer() {
+    // With three threads, a reader is in line ahead of the writer, and goes first.
+    let models = [Model::threads(2).preemptions(3), Model::threads(3).preemptions(1)];
+    for (threads, model) in (2..).zip(models) {
+        for is_upgradable in [false, true] {
+            model.without_alarms().must_reach(&["refused"]).check(
+                written,
+                move |lock, thread| {
+                    settle();
+                    match threads - thread {
+                        3 => return assert_eq!(read(lock), 0, "the writer passed the reader"),
+                        2 => return lock.write().add(),
+                        _ if is_upgradable => {
+                            let upgradable = Writing::downgrade_to_upgradable(resume(lock));
+                            settle();
+                            Upgradable::unlock_fair(upgradable);
+                        }
+                        _ => Writing::unlock_fair(resume(lock)),
+                    }
+                    let seen = lock.try_read().map(|guard| guard.get());
+                    assert_ne!(seen, Some(0), "a new reader passed the writer");
+                    reach_if(seen.is_none(), "refused");
+                    assert_eq!(read(lock), 1, "a new reader passed the writer");
+                },
+                ends_at(1),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_fair_unlock_keeps_no_reader_out_for_an_upgradable_one() {
+    Model::threads(2).preemptions(3).without_alarms().must_reach(&["sleep"]).check(
+        written,
+        |lock, thread| {
+            if thread == 0 {
+                return drop(lock.upgradable_read());
+            }
+            settle();
+            Writing::unlock_fair(resume(lock));
+            assert!(lock.try_read().is_some());
+        },
+        ends_at(0),
+    );
+}
+
+#[test]
+fn a_writer_that_gives_up_during_a_fair_unlock_shuts_no_reader_out() {
+    let models = [Model::threads(2).preemptions(3), Model::threads(3).preemptions(2)];
+    for (threads, model) in (2..).zip(models) {
+        model.without_alarms().must_reach(&["gave up", "served"]).check(
+            written,
+            move |lock, thread| {
+                settle();
+                match threads - thread {
+                    3 => _ = read(lock),
+                    2 => reach(lock.try_write_for(TIMEOUT).map_or("gave up", |_| "served")),
+                    _ => {
+                        expire_timeouts();
+                        Writing::unlock_fair(resume(lock));
+                    }
+                }
+            },
+            ends_at(0),
+        );
+    }
+}
+
+#[test]
+fn a_reader_that_was_let_in_does_not_sleep_on_as_head() {
+    // The holder keeps the gate, so no unlock comes that could wake the reader again.
+    let model = Model::threads(2).preemptions(1).advising(Advising::Anything(1));
+    model.without_alarms().must_reach(&["sleep"]).check(
+        || (written(), Cell::new(false)),
+        |(lock, has_read), thread| {
+            if thread == 0 {
+                return has_read.set(read(lock) == 0);
+            }
+            let _upgradable = Writing::downgrade_to_upgradable(resume(lock));
+            settle();
+            assert!(has_read.get(), "the reader's wake-up was lost");
+        },
+        |(lock, _)| ends_at(0)(lock),
+    );
+}
+
+#[test]
 fn a_reader_never_waits_for_an_upgradable_one() {
     // With three threads, a second upgradable reader may be ahead of it in line.
     for model in [Model::threads(2).preemptions(4), Model::threads(3).preemptions(2)] {
@@ -394,22 +498,6 @@ fn a_writer_may_free_the_lock_as_a_reader_leaves() {
             }
         },
         |_| (),
-    );
-}
-
-#[test]
-fn a_new_lock_ignores_the_slot_that_a_forgotten_guard_left() {
-    Model::threads(1).must_reach(&["by count"]).check(
-        || (),
-        |(), _| {
-            let mut lock = biased();
-            std::mem::forget(lock.read());
-            assert!(raw(&lock).has_slot_badges());
-            lock = shared(false);
-            (0..3).for_each(|_| _ = read(&lock));
-            ends_at(0)(&lock);
-        },
-        |()| (),
     );
 }
 

@@ -1,0 +1,189 @@
+//! The reader-writer lock's table of slots, with two groups of two rows, and two columns.
+
+use std::cell::Cell;
+use std::mem::forget;
+
+use super::{RwLock, biased, ends_at, raw, read, shared};
+use crate::checker::Model;
+use crate::checker::world::{interrupt_at, reach, reach_if, settle, settle_last, unobserved};
+use crate::rwlock::take_row;
+
+/// Three locks whose reads take slots. The first and the last have the same column.
+fn three() -> [RwLock; 3] {
+    [(); 3].map(|()| biased())
+}
+
+fn assert_idle(locks: &[RwLock; 3]) {
+    locks.iter().for_each(ends_at(0));
+}
+
+#[test]
+fn a_thread_that_reads_two_locks_gives_each_its_own_badge_back() {
+    for (other, drops_first) in [(1, 0), (1, 1), (2, 0), (2, 1)] {
+        Model::threads(1).check(
+            three,
+            move |locks, _| {
+                let both = [&locks[0], &locks[other]];
+                let mut guards = both.map(|lock| Some(lock.read()));
+                assert_eq!(both.map(|lock| raw(lock).has_slot_badges()), [true, other == 1]);
+                guards[drops_first] = None;
+                let is_free = both.map(|lock| lock.try_write().is_some());
+                assert_eq!(is_free, guards.each_ref().map(Option::is_none));
+            },
+            assert_idle,
+        );
+    }
+}
+
+#[test]
+fn a_writer_excludes_a_reader_that_comes_and_goes_on_another_lock() {
+    for other in [1, 2] {
+        Model::threads(2).preemptions(2).without_alarms().must_reach(&["sleep", "by slot"]).check(
+            three,
+            move |locks, thread| {
+                if thread == 0 {
+                    return locks[0].write().add();
+                }
+                let outer = locks[0].read();
+                read(&locks[other]);
+                outer.get();
+            },
+            |locks| (0..3).for_each(|lock| ends_at(u32::from(lock == 0))(&locks[lock])),
+        );
+    }
+}
+
+#[test]
+fn a_writer_waits_for_the_readers_of_both_groups() {
+    let setup = || {
+        let lock = biased();
+        take_row(1, 1);
+        drop(lock.read());
+        lock
+    };
+    // The readers are in different groups, and then in the same row.
+    for rows in [[(0, 0), (1, 0)], [(1, 0), (1, 0)]] {
+        Model::threads(3).preemptions(2).without_alarms().must_reach(&["sleep", "by slot"]).check(
+            setup,
+            move |lock, thread| match rows.get(thread) {
+                Some(&(group, row)) => {
+                    take_row(group, row);
+                    let Some(guard) = lock.try_read() else { return };
+                    reach_if(unobserved(|| raw(lock).has_slot_badges()), "by slot");
+                    guard.get();
+                }
+                None => lock.write().add(),
+            },
+            ends_at(1),
+        );
+    }
+}
+
+#[test]
+fn a_writer_sees_the_id_that_a_reader_has_just_given_the_lock() {
+    // The second group is added while the first is in use.
+    for (setup, group) in [((|| shared(false)) as fn() -> RwLock, 0), (biased, 1)] {
+        Model::threads(2).preemptions(3).without_alarms().must_reach(&["by slot", "sleep"]).check(
+            setup,
+            move |lock, thread| {
+                if thread == 0 {
+                    return lock.write().add();
+                }
+                take_row(group, 0);
+                let (first, second) = (lock.try_read(), lock.try_read());
+                reach_if(unobserved(|| raw(lock).has_slot_badges()), "by slot");
+                // This gives back the slot, and the next read takes it again.
+                drop(first);
+                let third = lock.try_read();
+                [second, third].iter().flatten().for_each(|guard| _ = guard.get());
+            },
+            ends_at(1),
+        );
+    }
+}
+
+#[test]
+fn two_writers_that_sleep_on_one_word_are_both_woken() {
+    Model::threads(3).preemptions(2).without_alarms().must_reach(&["sleep"]).check(
+        three,
+        |locks, thread| {
+            if thread < 2 {
+                settle();
+                return locks[thread].write().add();
+            }
+            let guards = [locks[0].read(), locks[1].read()];
+            settle_last();
+            guards.into_iter().rev().for_each(drop);
+        },
+        |locks| locks[..2].iter().for_each(ends_at(1)),
+    );
+}
+
+#[test]
+fn a_forgotten_guard_holds_its_own_lock_wherever_that_moves_and_no_other() {
+    Model::threads(1).check(
+        || (),
+        |(), _| {
+            let mut locks = three();
+            forget(locks[0].read());
+            assert!(raw(&locks[0]).has_slot_badges());
+            locks.swap(0, 2);
+            assert!(locks[2].try_write().is_none(), "the lock was released by moving it");
+            (0..3).for_each(|_| _ = read(&locks[0]));
+            ends_at(0)(&locks[0]);
+            // SAFETY: a guard was forgotten.
+            unsafe { locks[2].force_unlock_read(Default::default()) };
+            assert_idle(&locks);
+        },
+        |()| (),
+    );
+}
+
+#[test]
+fn a_signal_handler_may_read_at_any_point_of_a_read() {
+    for handlers_lock in 0..3 {
+        Model::threads(1).must_reach(&["interrupted"]).check(
+            three,
+            move |locks, _| {
+                let handler = || drop(locks[handlers_lock].try_read().expect("it has no writer"));
+                let reads = || {
+                    let (outer, inner) = (locks[0].read(), locks[0].read());
+                    drop(outer);
+                    assert!(locks[0].is_locked());
+                    drop(inner);
+                };
+                let is_interrupted = |&point: &usize| interrupt_at(point, &handler, reads);
+                for _ in (0..).take_while(is_interrupted) {
+                    assert!(locks.iter().all(|lock| !lock.is_locked()), "a badge was left behind");
+                    reach("interrupted");
+                }
+            },
+            assert_idle,
+        );
+    }
+}
+
+#[test]
+fn a_signal_handler_may_read_while_its_thread_wakes_a_writer() {
+    for point in 0.. {
+        let was_interrupted = &*Box::leak(Box::new(Cell::new(false)));
+        Model::threads(2).preemptions(1).without_alarms().must_reach(&["sleep"]).check(
+            three,
+            move |locks, thread| {
+                if thread == 0 {
+                    settle();
+                    return locks[0].write().add();
+                }
+                let guard = locks[0].read();
+                settle_last();
+                let handler = || drop(locks[1].try_read());
+                was_interrupted
+                    .set(interrupt_at(point, &handler, || drop(guard)) | was_interrupted.get());
+            },
+            |locks| (0..3).for_each(|lock| ends_at(u32::from(lock == 0))(&locks[lock])),
+        );
+        if !was_interrupted.get() {
+            return assert!(point > 0);
+        }
+    }
+}
