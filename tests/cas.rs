@@ -19,8 +19,7 @@ const PATIENCE: u32 = 8;
 #[test]
 fn spinning_or_snoozing_until_completed_ends() {
     let custom = || Backoff::fixed(Duration::ZERO);
-    for (backoff, limit) in
-        [(Backoff::new(), 11), (custom().waits(70), 70), (custom().waits(0), 0)]
+    for (backoff, limit) in [(Backoff::new(), 11), (custom().waits(70), 70), (custom().waits(0), 0)]
     {
         for wait in [Backoff::spin, Backoff::snooze] {
             let waits = std::iter::from_fn(|| (!backoff.is_completed()).then(|| wait(&backoff)));

@@ -66,7 +66,7 @@ fn auto_traits_match() {
 fn the_locks_are_small() {
     assert_eq!(size_of::<breakstep::Mutex<()>>(), 4);
     assert_eq!(size_of::<breakstep::Mutex<u32>>(), 8);
-    assert_eq!(size_of::<breakstep::RwLock<()>>(), 8);
+    assert_eq!(size_of::<breakstep::RwLock<()>>(), 16);
     assert_eq!(size_of::<breakstep::Condvar>(), 1);
     assert_eq!(size_of::<breakstep::MutexGuard<u32>>(), size_of::<usize>());
 }

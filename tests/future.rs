@@ -301,6 +301,47 @@ fn closing_fails_waiters_and_newcomers_and_keeps_the_permits() {
 }
 
 #[test]
+fn permits_that_a_waiter_wants_cannot_be_forgotten() {
+    let semaphore = Semaphore::new(0);
+    let mut waiter = queued(semaphore.acquire_many(2));
+    for _ in 0..2 {
+        semaphore.add_permits(1);
+        assert_eq!(semaphore.forget_permits(1), 0);
+    }
+    semaphore.add_permits(1);
+    assert_eq!(semaphore.forget_permits(9), 1);
+    assert!(poll(&mut waiter).unwrap().is_ok());
+}
+
+#[test]
+fn closing_fails_a_waiter_that_has_been_served_but_not_polled() {
+    for added in [1, 2] {
+        let semaphore = Semaphore::new(0);
+        let mut waiter = queued(semaphore.acquire());
+        semaphore.add_permits(added);
+        semaphore.close();
+        assert!(poll(&mut waiter).unwrap().is_err());
+        assert_eq!(semaphore.available_permits(), added);
+    }
+}
+
+#[test]
+fn giving_back_more_permits_than_can_be_free_panics_and_never_wraps() {
+    for each in [1, u32::MAX.min(Semaphore::MAX_PERMITS.try_into().unwrap_or(u32::MAX))] {
+        let semaphore = Semaphore::new(0);
+        let permits = Vec::from_iter((0..16_385).map(|_| {
+            semaphore.add_permits(each as usize);
+            semaphore.try_acquire_many(each).unwrap()
+        }));
+        let free = Semaphore::MAX_PERMITS - each as usize;
+        semaphore.add_permits(free);
+        let panic = catch_unwind(AssertUnwindSafe(|| drop(permits))).unwrap_err();
+        assert!(panic.downcast_ref::<String>().unwrap().contains("MAX_PERMITS"));
+        assert_eq!(semaphore.available_permits(), Semaphore::MAX_PERMITS);
+    }
+}
+
+#[test]
 fn permits_can_be_split_merged_and_forgotten() {
     let semaphore = Arc::new(Semaphore::new(10));
     let mut most = semaphore.clone().try_acquire_many_owned(6).unwrap();

@@ -60,15 +60,89 @@ fn a_thread_per_core_is_not_mistaken_for_one_cpu() {
         (0..CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
         sched_setaffinity(None, &all).unwrap();
         let Some(&other) = allowed_cpus().iter().find(|&&cpu| cpu != first) else { return };
-        for cpu in [other, first] {
-            let spun = on_threads(1, |_| {
-                pin_to(cpu);
-                let start = Instant::now();
-                Backoff::fixed(Duration::from_millis(200)).snooze();
-                start.elapsed()
-            });
-            assert!(spun[0] >= Duration::from_millis(20), "it yielded");
-        }
+        // Nothing tells the first thread to wait that there is another CPU.
+        snooze_spins(Some(first));
+        assert!(snooze_spins(Some(other)) && snooze_spins(Some(first)), "it yielded");
+    });
+}
+
+/// Whether a new thread, which is pinned to any `cpu` that is given, spins when it snoozes.
+fn snooze_spins(cpu: Option<usize>) -> bool {
+    // The least that it could spin for is far longer than any yield.
+    const DELAY: Duration = Duration::from_millis(400);
+    let snooze = |_| {
+        cpu.into_iter().for_each(pin_to);
+        let start = Instant::now();
+        Backoff::fixed(DELAY).snooze();
+        start.elapsed() >= DELAY / 10
+    };
+    on_threads(1, snooze)[0]
+}
+
+#[test]
+fn one_pinned_thread_does_not_stop_the_others_from_spinning() {
+    in_own_process(|| {
+        let [first, other, ..] = allowed_cpus()[..] else { return };
+        snooze_spins(Some(first));
+        // The portable back end goes by a thread's affinity, and the other by where it runs.
+        assert!(snooze_spins((!cfg!(breakstep_portable)).then_some(other)), "it yielded");
+    });
+}
+
+#[test]
+#[cfg(not(breakstep_portable))]
+fn a_process_that_pins_itself_to_one_cpu_stops_spinning() {
+    in_own_process(|| {
+        pin_to(allowed_cpus()[0]);
+        snooze_spins(None);
+        let start = Instant::now();
+        Backoff::fixed(FOREVER * 10).snooze();
+        assert!(start.elapsed() < FOREVER, "it spun");
+    });
+}
+
+/// Kills the process if this thread makes any system call but those that parking_lot's locks
+/// make, and those that end a thread.
+#[cfg(not(breakstep_portable))]
+fn enter_sandbox() {
+    use libc::*;
+    let statement = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    let to_end = [SYS_exit, SYS_madvise, SYS_munmap, SYS_rt_sigprocmask, SYS_sigaltstack];
+    let allowed = [SYS_futex, SYS_sched_yield, SYS_clock_gettime].into_iter().chain(to_end);
+    let mut filter = vec![statement(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
+    for call in allowed {
+        filter.push(statement(BPF_JMP | BPF_JEQ | BPF_K, 1, call as u32));
+        filter.push(statement(BPF_RET | BPF_K, 0, SECCOMP_RET_ALLOW));
+    }
+    filter.push(statement(BPF_RET | BPF_K, 0, SECCOMP_RET_KILL_PROCESS));
+    let filter = filter.leak();
+    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the program is valid, and the kernel copies it.
+    unsafe {
+        assert_eq!(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        assert_eq!(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &raw const program), 0);
+    }
+}
+
+#[test]
+#[cfg(not(breakstep_portable))]
+fn contention_makes_no_system_call_that_parking_lot_does_not() {
+    in_own_process(|| {
+        let (turn, changed) = (breakstep::Mutex::new(0), breakstep::Condvar::new());
+        let lock = breakstep::RwLock::new(0);
+        on_threads(4, |thread| {
+            enter_sandbox();
+            for _ in 0..500 {
+                changed.wait_while(&mut turn.lock(), |turn| *turn % 4 != thread);
+                *turn.lock() += 1;
+                changed.notify_all();
+                let reading = lock.read();
+                thread::yield_now();
+                drop(reading);
+                *lock.write() += 1;
+            }
+        });
+        assert_eq!([turn.into_inner(), lock.into_inner()], [2_000; 2]);
     });
 }
 
@@ -184,4 +258,31 @@ fn the_arbiter_goes_on_while_a_thread_is_suspended() {
         assert_eq!(ARBITER.run(|| attempts.next().filter(|&attempt| attempt > 8)), 9);
     }
     in_own_process(|| suspending(escalate, escalate));
+}
+
+#[test]
+#[cfg(not(breakstep_portable))]
+fn a_signal_handler_may_try_to_read_a_lock_that_its_thread_is_reading() {
+    static LOCK: breakstep::RwLock<()> = breakstep::RwLock::new(());
+    static HANDLED: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+    extern "C" fn read(_: i32) {
+        drop(LOCK.try_read());
+        HANDLED.fetch_add(1, SeqCst);
+    }
+    in_own_process(|| {
+        let reader = thread::spawn(|| {
+            bias(&LOCK);
+            while HANDLED.load(SeqCst) < 2_000 {
+                drop(LOCK.read());
+            }
+        });
+        eventually(|| {
+            interrupt(&reader, read);
+            if HANDLED.load(SeqCst).is_multiple_of(16) {
+                drop(LOCK.try_write_for(FOREVER).expect("the lock was left held"));
+            }
+            reader.is_finished()
+        });
+        assert!(LOCK.try_write().is_some());
+    });
 }

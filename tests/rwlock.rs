@@ -31,7 +31,7 @@ fn in_both_modes(test: impl Fn(&RwLock<u32>)) {
 #[test]
 fn rare_writes_let_a_reader_leave_the_lock_untouched_and_frequent_ones_do_not() {
     let lock = RwLock::new(());
-    // SAFETY: the lock is eight bytes of atomics with no padding, and there is one thread.
+    // SAFETY: the lock begins with eight bytes of atomics, and there is one thread.
     let bytes = || unsafe { std::ptr::from_ref(&lock).cast::<u64>().read_volatile() };
     let is_untouched = || {
         let (before, _guard) = (bytes(), lock.read());
@@ -255,11 +255,84 @@ fn a_forgotten_read_guard_can_be_unlocked_by_force() {
 }
 
 #[test]
-fn too_many_read_guards_panic_and_never_let_a_writer_in() {
-    let lock = RwLock::new(());
-    let panic = catch_unwind(AssertUnwindSafe(|| (0..1 << 22).for_each(|_| forget(lock.read()))));
+fn a_forgotten_guard_goes_with_its_lock_and_holds_no_other() {
+    let mut locks = Vec::from([RwLock::new(0), RwLock::new(1)]);
+    locks.iter().for_each(bias);
+    forget(locks[0].read());
+    let held = locks.remove(0);
+    assert!(locks[0].try_write().is_some() && held.try_write().is_none());
+    // SAFETY: a guard was forgotten.
+    unsafe { held.force_unlock_read(Default::default()) };
+    assert!(held.try_write().is_some());
+}
+
+/// Forgets the guards that it gets from `read` until that panics.
+fn fill_with_readers<'a>(read: impl Fn() -> RwLockReadGuard<'a, ()>) {
+    let panic = catch_unwind(AssertUnwindSafe(|| (0..1 << 22).for_each(|_| forget(read()))));
     assert!(panic.unwrap_err().downcast_ref::<String>().unwrap().contains("read guards"));
+}
+
+#[test]
+fn every_way_to_too_many_read_guards_panics_and_lets_no_writer_in() {
+    let ways: [fn(&RwLock<()>) -> RwLockReadGuard<'_, ()>; _] = [
+        |lock| lock.read(),
+        |lock| lock.try_read().unwrap(),
+        |lock| lock.try_read_for(FOREVER).unwrap(),
+        |lock| Upgradable::downgrade(lock.upgradable_read()),
+    ];
+    for way in ways {
+        let lock = RwLock::new(());
+        fill_with_readers(|| way(&lock));
+        assert!(lock.try_write().is_none() && lock.try_upgradable_read().is_some());
+    }
+}
+
+#[test]
+fn a_bump_gets_its_read_back_from_a_lock_that_is_full() {
+    let lock = RwLock::new(());
+    let upgradable = || Upgradable::downgrade(lock.upgradable_read());
+    let (mut reading, is_over) = (upgradable(), AtomicBool::new(false));
+    fill_with_readers(upgradable);
+    thread::scope(|scope| {
+        // Each time that the writer gives up, it takes any room that the bump has left.
+        scope.spawn(|| {
+            for _ in 0..20 {
+                let upgrade =
+                    Upgradable::try_upgrade_for(lock.upgradable_read(), Duration::from_millis(1));
+                _ = catch_unwind(AssertUnwindSafe(|| {
+                    forget(Upgradable::downgrade(upgrade.unwrap_err()))
+                }));
+            }
+            is_over.store(true, Relaxed);
+        });
+        while !is_over.load(Relaxed) {
+            RwLockReadGuard::bump(&mut reading);
+        }
+    });
+    drop(reading);
     assert!(lock.try_write().is_none());
+}
+
+#[test]
+fn after_a_fair_unlock_no_new_reader_gets_in_before_a_waiting_writer() {
+    for round in 0..40 {
+        let lock = RwLock::new(0);
+        thread::scope(|scope| {
+            let writing = lock.write();
+            let reader = (round % 4 < 2).then(|| scope.spawn(|| *lock.read()));
+            eventually(|| tickets(&lock) == reader.iter().count());
+            scope.spawn(|| *lock.write() = 1);
+            eventually(|| tickets(&lock) > reader.iter().count());
+            match round % 2 {
+                0 => RwLockWriteGuard::unlock_fair(writing),
+                _ => Upgradable::unlock_fair(RwLockWriteGuard::downgrade_to_upgradable(writing)),
+            }
+            assert_ne!(lock.try_read().as_deref(), Some(&0));
+            assert_eq!(*lock.read(), 1);
+            // A reader that a downgrade has only woken must try again, and may be too late.
+            assert!(reader.is_none_or(|reader| reader.join().unwrap() == 0 || round % 2 == 1));
+        });
+    }
 }
 
 #[test]
@@ -325,4 +398,18 @@ fn a_panic_poisons_once_until_a_forced_call_returns() {
         once.call_once_force(|state| assert!(state.poisoned()));
     });
     assert_eq!(format!("{once:?}"), "Once { state: Done }");
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))] // An emulator cannot start another process.
+fn the_panic_hook_may_use_a_poisoned_once() {
+    static ONCE: Once = Once::new();
+    in_own_process(|| {
+        assert!(catch_unwind(|| ONCE.call_once(|| panic!("the first try"))).is_err());
+        std::panic::set_hook(Box::new(|_| ONCE.call_once_force(|_| ())));
+        let call = thread::spawn(|| ONCE.call_once(|| ()));
+        eventually(|| call.is_finished());
+        drop(std::panic::take_hook());
+        assert!(call.join().is_err() && ONCE.is_completed());
+    });
 }

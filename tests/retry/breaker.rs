@@ -13,7 +13,7 @@ fn only_failures_in_a_row_open_it() {
     for status in [500, 500, 404, 500, 500, 500] {
         assert_eq!(call(status), Err(BreakerError::Failed(status)));
     }
-    assert!(matches!(call(200), Err(BreakerError::Open(_))));
+    std::assert_matches!(call(200), Err(BreakerError::Open(_)));
 }
 
 #[test]

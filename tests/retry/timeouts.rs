@@ -58,5 +58,5 @@ async fn a_breaker_counts_a_timeout_but_not_a_cancellation() {
 
     let retry = Retry::new(each_second()).timeout(SECOND, || BreakerError::Failed("timed out"));
     let error = retry.run_tokio(call, |error| matches!(error, BreakerError::Failed(_))).await;
-    assert!(matches!(error, Err(GaveUp { cause: BreakerError::Open(_), attempts: 2, .. })));
+    std::assert_matches!(error, Err(GaveUp { cause: BreakerError::Open(_), attempts: 2, .. }));
 }
