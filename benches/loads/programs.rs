@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use harness::{Plan, Probe, Sample, Work, is_winding_down};
 use lru::LruCache;
-use rand::{Rng, SeedableRng, rngs::SmallRng};
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 use super::mutexes::{Program, WithCondvar};
 
