@@ -31,8 +31,8 @@ fn in_both_modes(test: impl Fn(&RwLock<u32>)) {
 #[test]
 fn rare_writes_let_a_reader_leave_the_lock_untouched_and_frequent_ones_do_not() {
     let lock = RwLock::new(());
-    // SAFETY: the lock begins with eight bytes of atomics, and there is one thread.
-    let bytes = || unsafe { std::ptr::from_ref(&lock).cast::<u64>().read_volatile() };
+    // SAFETY: the lock ends with eight bytes of atomics, and there is one thread.
+    let bytes = || unsafe { std::ptr::from_ref(&lock).cast::<u64>().add(1).read_volatile() };
     let is_untouched = || {
         let (before, _guard) = (bytes(), lock.read());
         bytes() == before

@@ -35,14 +35,14 @@
 
 use std::time::Instant;
 
-use super::slots::{self, Id};
+use super::slots::{self, Filled, Id};
 use super::{Read, writer};
+use crate::Backoff;
 use crate::mutex::{self, Batch, Policy, Wants};
 use crate::stats::{Caller, Kind};
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU32, fence};
 use crate::ticket::has_passed;
-use crate::{Backoff, sys};
 
 const MODE: u32 = 0b11;
 const OPEN: u32 = 0;
@@ -75,12 +75,12 @@ fn refuse_reader() -> ! {
     panic!("an RwLock has over {MOST_READERS} read guards")
 }
 
-// It is aligned so that the two fields which change never straddle two cache lines.
+// The two fields that change never straddle two cache lines, and are next to the user's data.
 #[repr(C, align(8))]
 pub(crate) struct Lock<P> {
+    id: Id,
     pub(crate) gate: mutex::Lock<P>,
     word: AtomicU32,
-    id: Id,
 }
 
 // Readers.
@@ -108,20 +108,25 @@ impl<P: Policy> Lock<P> {
 
     #[inline]
     fn try_take_slot(&self, word: u32) -> bool {
-        let Some(group) = self.id.fill_own(open_groups(word)) else { return false };
+        let Some(slot) = self.id.fill_own(open_groups(word)) else { return false };
         // Invariant 4. This also acquires the last write.
-        let is_badge = open_groups(self.word.load(SeqCst)) & group != 0;
-        if !is_badge {
-            self.withdraw_slot();
+        let is_badge = open_groups(self.word.load(SeqCst)) & slot.group() != 0;
+        if is_badge {
+            slot.keep()
+        } else {
+            self.withdraw(slot)
         }
         is_badge
     }
 
     #[cold]
-    fn withdraw_slot(&self) {
-        // SAFETY: this empties our slot. If a reader has taken that for its badge, it has left
-        // us its own.
-        unsafe { self.unlock_read() };
+    fn withdraw(&self, slot: Filled) {
+        if slot.withdraw() {
+            writer::wake_after_slot(self.address());
+        } else {
+            // SAFETY: a reader took our slot for its badge, and so has left us its own.
+            unsafe { self.unlock_read() };
+        }
     }
 
     #[inline(never)]
@@ -142,6 +147,7 @@ impl<P: Policy> Lock<P> {
                 group = self.id.group_to_add();
             }
             if self.try_count(word, group) {
+                self.id.note_count();
                 return true;
             }
             // After a write, one reader of each group is enough to bring its slots back.
@@ -285,8 +291,7 @@ impl<P: Policy> Lock<P> {
     pub(crate) unsafe fn unlock_read(&self) {
         let address = self.address();
         if self.id.empty_own() {
-            sys::light_fence(); // See `writer`.
-            return writer::wake(address, Relaxed);
+            return writer::wake_after_slot(address);
         }
         // Releasing pairs with the Acquire of `try_begin_write`, and SeqCst with a sleeping writer.
         let word = if slots::GUARDS_MAY_MOVE {

@@ -11,7 +11,9 @@
 //! 1. No two locks ever have the same id, and a lock keeps its own when it moves. So the slot of
 //!    a forgotten guard goes on holding that lock, and never holds another.
 //! 2. A thread stays in its row while it has a slot filled.
-//! 3. A signal handler that interrupts a change to its thread's row or slots uses no slot.
+//! 3. A thread gives back its slot only after any counts that it has since taken on that lock.
+//!    So a signal handler that begins and ends a read leaves its thread's slots as it found them,
+//!    and the code that it interrupted may store an [`Own`] that it had loaded before.
 
 use core::cell::Cell;
 
@@ -43,60 +45,65 @@ sys::global!(fn table() -> [[Row; ROWS_PER_GROUP]; GROUPS] =
     [const { [const { Row([const { AtomicUsize::new(NONE) }; _]) }; _] }; _]);
 
 sys::thread_local! {
-    /// Picks this thread's row. Zero until it first asks for a group.
-    static NUMBER: Cell<usize> = const { Cell::new(0) };
+    static OWN: Cell<Own> = const { Cell::new(Own(0)) };
 }
 sys::thread_local! {
-    /// One bit for each column in which this thread has filled the slot.
-    static FILLED: Cell<u8> = const { Cell::new(0) };
-}
-sys::thread_local! {
-    /// Whether this thread is changing the two above, or a slot.
-    static IS_CHANGING: Cell<bool> = const { Cell::new(false) };
+    /// A byte for each column, which counts the reads of invariant 3 until it is full.
+    static NESTED: Cell<u64> = const { Cell::new(0) };
 }
 sys::thread_local! {
     /// Reads of shared locks since this thread last added its group to one.
     static READS: Cell<u32> = const { Cell::new(0) };
 }
 
-/// Runs `change`, unless the caller is a signal handler that has interrupted one (invariant 3).
-#[inline(always)]
-fn uninterrupted<R: Default>(change: impl FnOnce() -> R) -> R {
-    if IS_CHANGING.get() {
-        core::hint::cold_path();
-        return R::default();
+/// A thread's place in the table, as one word. The low byte has a bit for each column in which it
+/// has filled the slot. The rest is a number that picks its row, and is zero until it needs one.
+#[derive(Clone, Copy)]
+struct Own(usize);
+
+impl Own {
+    fn numbered(number: usize) -> Self {
+        Self(number << u8::BITS)
     }
-    IS_CHANGING.set(true);
-    sys::signal_fence();
-    let result = change();
-    sys::signal_fence();
-    IS_CHANGING.set(false);
-    result
+
+    #[inline]
+    fn number(self) -> usize {
+        self.0 >> u8::BITS
+    }
+
+    #[inline]
+    fn is_idle(self) -> bool {
+        self.0 as u8 == 0
+    }
+
+    #[inline]
+    fn group(self) -> u8 {
+        1 << (self.number() % GROUPS)
+    }
+
+    #[inline]
+    fn slot(self, id: usize) -> &'static AtomicUsize {
+        &table()[self.number() % GROUPS][self.number() / GROUPS % ROWS_PER_GROUP].0[id % COLUMNS]
+    }
 }
 
-/// The bit of this thread's group.
 #[inline]
-fn own_group() -> u8 {
-    1 << (NUMBER.get() % GROUPS)
-}
-
-#[inline]
-fn own_slot(id: usize) -> &'static AtomicUsize {
-    let number = NUMBER.get();
-    &table()[number % GROUPS][number / GROUPS % ROWS_PER_GROUP].0[id % COLUMNS]
-}
-
-#[inline]
-fn column_bit(id: usize) -> u8 {
+fn column_bit(id: usize) -> usize {
     1 << (id % COLUMNS)
+}
+
+/// Where the column of `id` is in `NESTED`.
+#[inline]
+fn column_shift(id: usize) -> usize {
+    id % COLUMNS * u8::BITS as usize
 }
 
 /// Threads take the rows in turn, so that those which run together seldom share one.
 #[cold]
 fn move_to_next_row() {
     sys::global!(fn last_number() -> AtomicUsize = AtomicUsize::new(0));
-    if FILLED.get() == 0 {
-        NUMBER.set(last_number().fetch_add(1, Relaxed).wrapping_add(1));
+    if OWN.get().is_idle() {
+        OWN.set(Own::numbered(last_number().fetch_add(1, Relaxed).wrapping_add(1)));
     }
 }
 
@@ -104,8 +111,44 @@ fn try_empty(slot: &AtomicUsize, id: usize) -> bool {
     slot.compare_exchange(id, NONE, SeqCst, Relaxed).is_ok()
 }
 
+/// Empties a slot that this thread has filled. Returns `false` if another thread has done so.
+#[inline]
+fn empty(slot: &AtomicUsize, id: usize) -> bool {
+    if GUARDS_MAY_MOVE {
+        return try_empty(slot, id);
+    }
+    slot.store(NONE, Release); // Pairs with the load in `is_any_filled`.
+    true
+}
+
+/// A slot that has been filled, but is not yet known to be a badge.
+pub(super) struct Filled {
+    own: Own,
+    id: usize,
+}
+
+impl Filled {
+    #[inline]
+    pub(super) fn group(&self) -> u8 {
+        self.own.group()
+    }
+
+    #[inline]
+    pub(super) fn keep(self) {
+        OWN.set(Own(self.own.0 | column_bit(self.id)));
+        READS.update(|reads| reads.wrapping_add(1));
+    }
+
+    /// Returns `false` if another thread has taken the slot for its badge.
+    #[inline]
+    pub(super) fn withdraw(self) -> bool {
+        empty(self.own.slot(self.id), self.id)
+    }
+}
+
 /// What a lock is called in the table. It is set once, before the lock first gets a group, so
 /// whoever has acquired a word with a group sees it.
+#[repr(align(8))]
 pub(super) struct Id(AtomicUsize);
 
 impl Id {
@@ -126,44 +169,54 @@ impl Id {
         id.map(|id| self.0.compare_exchange(NONE, id, Relaxed, Relaxed)).is_some()
     }
 
-    /// Fills this thread's slot if its group is one of `groups`, and returns the group's bit.
+    /// Fills this thread's slot, if its group is one of `groups`.
     #[inline]
-    pub(super) fn fill_own(&self, groups: u8) -> Option<u8> {
-        if groups & own_group() == 0 {
+    pub(super) fn fill_own(&self, groups: u8) -> Option<Filled> {
+        let own = OWN.get();
+        if groups & own.group() == 0 {
             return None;
         }
         let id = self.get()?;
-        uninterrupted(|| {
-            if own_slot(id).compare_exchange(NONE, id, SeqCst, Relaxed).is_err() {
-                move_to_next_row();
-                return None;
-            }
-            FILLED.update(|filled| filled | column_bit(id));
-            READS.update(|reads| reads.wrapping_add(1));
-            Some(own_group())
-        })
+        if own.slot(id).compare_exchange(NONE, id, SeqCst, Relaxed).is_err() {
+            move_to_next_row();
+            return None;
+        }
+        Some(Filled { own, id })
     }
 
-    /// Empties this thread's slot, if it has filled it for this lock.
+    /// The id, if this thread has filled its slot for this lock. That includes a slot which another
+    /// thread has emptied for it, so that its bit gets cleared.
+    #[inline]
+    fn if_filled_by(&self, own: Own) -> Option<usize> {
+        // A thread with no slot spares the lock's cache line a load.
+        let id = (!own.is_idle()).then(|| self.get())??;
+        let is_filled =
+            own.0 & column_bit(id) != 0 && [id, NONE].contains(&own.slot(id).load(Relaxed));
+        is_filled.then_some(id)
+    }
+
+    /// Notes that this thread has taken a count (invariant 3). If guards may move, any badge is
+    /// given back by a compare-and-swap, which is safe in any order.
+    #[inline]
+    pub(super) fn note_count(&self) {
+        if !GUARDS_MAY_MOVE && let Some(id) = self.if_filled_by(OWN.get()) {
+            let has_room = |nested| (nested >> column_shift(id)) as u8 != u8::MAX;
+            NESTED.update(|nested| nested + (u64::from(has_room(nested)) << column_shift(id)));
+        }
+    }
+
+    /// Empties this thread's slot, if that is the badge that it should give back.
     #[inline]
     pub(super) fn empty_own(&self) -> bool {
-        if FILLED.get() == 0 {
+        let (own, nested) = (OWN.get(), NESTED.get());
+        let Some(id) = self.if_filled_by(own) else { return false };
+        if nested != 0 && (nested >> column_shift(id)) as u8 != 0 {
+            core::hint::cold_path();
+            NESTED.set(nested - (1 << column_shift(id)));
             return false;
         }
-        let Some(id) = self.get() else { return false };
-        uninterrupted(|| {
-            let (filled, slot) = (FILLED.get(), own_slot(id));
-            // A slot that another thread has emptied for us still has its bit to be cleared.
-            if filled & column_bit(id) == 0 || ![id, NONE].contains(&slot.load(Relaxed)) {
-                return false;
-            }
-            FILLED.set(filled & !column_bit(id));
-            if GUARDS_MAY_MOVE {
-                return try_empty(slot, id);
-            }
-            slot.store(NONE, Release); // Pairs with the load in `is_any_filled`.
-            true
-        })
+        OWN.set(Own(own.0 & !column_bit(id)));
+        empty(own.slot(id), id)
     }
 
     /// Whether any slot of `groups` in this lock's column `is_wanted`, given the id.
@@ -191,15 +244,15 @@ impl Id {
             return 0;
         }
         READS.set(0);
-        if NUMBER.get() == 0 {
-            uninterrupted(move_to_next_row);
+        if OWN.get().number() == 0 {
+            move_to_next_row();
         }
-        if self.get().is_some() || self.assign() { own_group() } else { 0 }
+        if self.get().is_some() || self.assign() { OWN.get().group() } else { 0 }
     }
 }
 
 /// Lets a model put this thread in a row of its choice.
 #[cfg(feature = "model")]
 pub(crate) fn take_row(group: usize, row: usize) {
-    NUMBER.set((ROWS_PER_GROUP + row) * GROUPS + group);
+    OWN.set(Own::numbered((ROWS_PER_GROUP + row) * GROUPS + group));
 }

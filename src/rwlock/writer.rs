@@ -60,6 +60,13 @@ pub(super) fn wake(address: usize, order: Ordering) {
     }
 }
 
+/// The same, for a reader that has emptied a slot with a plain store.
+#[inline]
+pub(super) fn wake_after_slot(address: usize) {
+    sys::light_fence();
+    wake(address, Relaxed);
+}
+
 #[cold]
 fn wake_sleepers(word: &AtomicU32, seen: u32) {
     // Adding one clears the flag. If the word has changed, another reader has done so, and wakes.

@@ -103,13 +103,6 @@ pub(crate) fn light_fence() {
     atomic::compiler_fence(atomic::Ordering::SeqCst);
 }
 
-/// Keeps the compiler from moving accesses across it, as a signal handler on this thread would notice.
-#[cfg(feature = "std")]
-#[inline(always)]
-pub(crate) fn signal_fence() {
-    atomic::compiler_fence(atomic::Ordering::SeqCst);
-}
-
 /// Whether a store before a [`light_fence`] can stay hidden from other CPUs for a while. It does not
 /// go by `has_other_cpus`, which knows nothing of threads that never wait.
 #[cfg(feature = "std")]

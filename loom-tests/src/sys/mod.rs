@@ -93,9 +93,6 @@ pub(crate) fn light_fence() {
     }
 }
 
-/// A model's signals come at atomic operations, which the compiler does not move here.
-pub(crate) fn signal_fence() {}
-
 /// The watch only repeats a look, so most models leave it out.
 pub(crate) fn stores_may_lag() -> bool {
     world::with(|world| world.model.spins || world.model.longest_lag.is_some())

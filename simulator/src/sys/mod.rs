@@ -101,8 +101,6 @@ pub(crate) use shrunk as shrunk_to_two;
 
 pub(crate) fn light_fence() {}
 
-pub(crate) fn signal_fence() {}
-
 pub(crate) fn stores_may_lag() -> bool {
     true
 }

@@ -1,4 +1,4 @@
-//! A copy of the project, in which the models are built and run.
+//! A copy of the project, in which the models and tests are built and run.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,8 +10,15 @@ use wait_timeout::ChildExt;
 
 use crate::Result;
 
-/// Far longer than any model takes.
-const LONGEST_MODEL: Duration = Duration::from_secs(300);
+/// One test program, and how to build it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Program {
+    Models,
+    /// The models, for guards that may change threads.
+    SendableModels,
+    /// A file of `tests`, which runs on real threads.
+    Test(&'static str),
+}
 
 pub struct Copy(PathBuf);
 
@@ -22,7 +29,7 @@ impl Copy {
         for folder in folders.split(' ') {
             dircpy::CopyBuilder::new(root.join(folder), copy.join(folder)).overwrite(true).run()?;
         }
-        for file in ["Cargo.toml", "Cargo.lock"] {
+        for file in ["build.rs", "Cargo.toml", "Cargo.lock"] {
             fs::copy(root.join(file), copy.join(file))?;
         }
         Ok(Self(copy))
@@ -32,9 +39,16 @@ impl Copy {
         self.0.join("src").join(file)
     }
 
-    pub fn build(&self, features: &str) -> Result<Models> {
+    /// Returns the compiler's messages if the source does not build.
+    pub fn build(&self, program: Program) -> Result<std::result::Result<Built, String>> {
+        let target = match program {
+            Program::Models => &["loom-tests", "--lib"][..],
+            Program::SendableModels => &["loom-tests", "--lib", "--features", "send_guard"],
+            Program::Test(name) => &["platform-tests", "--test", name],
+        };
         let build = Command::new(env!("CARGO"))
-            .args(["test", "-p", "loom-tests", "--lib", "--no-run", "--features", features])
+            .args(["test", "--no-run", "-p"])
+            .args(target)
             .args(["--config", "profile.test.package.loom-tests.opt-level=0"])
             .args(["--config", "profile.test.debug=false"])
             .env("CARGO_TARGET_DIR", self.0.join("target"))
@@ -43,31 +57,33 @@ impl Copy {
             .output()?;
         let log = String::from_utf8_lossy(&build.stderr);
         let binary = Regex::new(r"Executable .* \((.*)\)")?.captures(&log);
-        Ok(Models(self.0.join(&binary.ok_or(format!("it does not build:\n{log}"))?[1])))
+        Ok(binary.map(|binary| Built(self.0.join(&binary[1]))).ok_or_else(|| log.to_string()))
     }
 }
 
 /// A built test program.
-pub struct Models(PathBuf);
+pub struct Built(PathBuf);
 
-impl Models {
-    /// The names that contain any of `parts`.
+impl Built {
+    /// The names that contain any of `parts`, or all if there are none.
     pub fn list(&self, parts: &[&str]) -> Result<Vec<String>> {
         let list = Command::new(&self.0).arg("--list").args(parts).output()?.stdout;
         let list = String::from_utf8(list)?;
         Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect())
     }
 
-    /// Each model has a process of its own, because one that fails may abort.
-    pub fn passes(&self, model: &str) -> Result<bool> {
+    /// Returns `None` if it does not end within `limit`. Each test has a process of its own,
+    /// because one that fails may abort.
+    pub fn passes(&self, test: &str, limit: Duration) -> Result<Option<bool>> {
         let mut run = Command::new(&self.0)
-            .args(["--exact", model])
+            .args(["--exact", test])
             .env("RUST_BACKTRACE", "0")
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let status = run.wait_timeout(LONGEST_MODEL)?;
+        let status = run.wait_timeout(limit)?;
         run.kill()?;
-        Ok(status.ok_or(format!("{model} took over {LONGEST_MODEL:?}"))?.success())
+        run.wait()?;
+        Ok(status.map(|status| status.success()))
     }
 }

@@ -6,7 +6,10 @@ use crate::Result;
 
 /// Each file with a protocol, and the models that could notice a change to it.
 pub const FILES: &[(&str, &[&str])] = &[
-    ("mutex/protocol.rs", &["models::mutex", "models::progress", "models::condvar", "crowds"]),
+    (
+        "mutex/protocol.rs",
+        &["models::mutex", "models::progress", "models::condvar", "fair_unlock", "crowds"],
+    ),
     ("mutex/waiting.rs", &["models::progress", "models::mutex", "models::rwlock", "crowds"]),
     ("mutex/notified.rs", &["models::condvar", "crowds"]),
     ("mutex/alarm.rs", &["models::mutex"]),
@@ -47,14 +50,14 @@ const EVERYWHERE: &[(&str, &str)] = &[
     (r"\bAcqRel\b", "std::sync::atomic::Ordering::Acquire"),
     (r"\bAcqRel\b", "std::sync::atomic::Ordering::Release"),
     (r"\b(sys::light_fence\(\)|fence\(SeqCst\))", "()"),
-    (r"\b(line\.wake|futex::wake|Ticket::wake)\(", "drop("),
+    (r"\b(line\.wake|futex::wake(_all)?|Ticket::wake)\(", "drop("),
     (r"\bSignal::raise\(", "(|_| None::<<crate::ticket::Signal as crate::ticket::Waking>::Wake>)("),
 ];
 
 /// Faults of logic: a file, a pattern that must match it once, and the replacement.
 const LOGIC: &[(&str, &str, &str)] = &[
     // The hand-over, and each reason for it.
-    ("mutex/protocol.rs", r"if is_wanted", "if false"),
+    ("mutex/protocol.rs", r"if next.is_some\(\)", "if false"),
     ("mutex/protocol.rs", r"count >= limit", "count > limit"),
     ("mutex/protocol.rs", r"& DUE != 0", "& DUE == 255"),
     ("mutex/protocol.rs", r"if is_turn_over", "if false"),
@@ -67,6 +70,8 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("mutex/protocol.rs", r"self\.release_and_wake\(\)", "self.state.store(FREE, Release)"),
     ("mutex/alarm.rs", r"Some\(deadline.map_or\(until, .*until\)\)\)", "deadline"),
     ("mutex/protocol.rs", r"self.state.store\(UNLOCKING, Relaxed\);", ""),
+    ("mutex/protocol.rs", r"alarm::watch\(\)", "crate::ticket::Spin::NONE"),
+    ("mutex/alarm.rs", r"Spin::always", "Spin::up_to"),
     ("mutex/alarm.rs", r"\{ POLL \}", "{ self.0 }"),
     // A touch of the lock after its release.
     (
@@ -99,32 +104,57 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("mutex/notified.rs", r"if is_empty", "if true"),
     ("mutex/notified.rs", r"&& !line.is_head\(&ticket\)", "&& false"),
     ("mutex/waiting.rs", r" \|\| ticket.data.is_served\(\)", ""),
+    // The head looks whether it has been served only before it watches, which swallows a wake-up.
+    (
+        "mutex/waiting.rs",
+        r"(?s)if \(watches && self.watch.*? \|\| ticket.data.is_served\(\)",
+        "let was_served = ticket.data.is_served(); \
+         if (watches && self.watch(ticket, cold_section, &mut turn_ends, deadline)) \
+         || self.try_lock_as_head() { return true; } if has_passed(deadline) || was_served",
+    ),
     ("mutex/sharers.rs", r"self.flags.fetch_or\(SHARERS, Relaxed\);", ""),
     ("mutex/sharers.rs", r"if serves_itself\(\)", "if false && serves_itself()"),
     ("mutex/sharers.rs", r"stage == TAKEN_OUT && !is_woken", "false"),
     ("mutex/sharers.rs", r"is_fair \|\| ", ""),
     ("mutex/sharers.rs", r"stage != SHARER", "stage == SERVED"),
     ("rwlock/protocol.rs", r"is_badge = open_groups", "is_badge = groups"),
-    ("rwlock/protocol.rs", r"self.withdraw_slot\(\);", ""),
+    ("rwlock/protocol.rs", r"self.withdraw\(slot\)", "drop(slot)"),
     ("rwlock/protocol.rs", r"word & MODE < DRAINING \|\|", "word & MODE <= DRAINING ||"),
     ("rwlock/protocol.rs", r"\(read.is_recursive &&", "(false &&"),
     ("rwlock/protocol.rs", r"count\(word\) > 0 \|\| slots.*", "count(word) > 0"),
     ("rwlock/protocol.rs", r"upgrade_in\(TRYING", "upgrade_in(DRAINING"),
     ("rwlock/protocol.rs", r"self.word.fetch_sub\(mode, Relaxed\);", ""),
-    ("rwlock/protocol.rs", r"is_fair \|\| self.gate.may_have_sharers\(\)", "is_fair"),
+    ("rwlock/protocol.rs", r"self.admit_and_leave_gate\(\)", "self.gate.unlock()"),
+    ("rwlock/protocol.rs", r"self.word.fetch_or\(DRAINING, Relaxed\);", ""),
+    ("rwlock/protocol.rs", r"self.word.fetch_and\(!MODE, Relaxed\);", ""),
+    ("rwlock/protocol.rs", r"end_write_with\(DRAINING\)", "end_write_with(OPEN)"),
+    ("rwlock/protocol.rs", r"if self.is_draining\(\)", "if false"),
+    ("rwlock/protocol.rs", r"self.id.note_count\(\);", ""),
+    ("rwlock/raw.rs", r"Role::Writer", "Role::Plain"),
     ("rwlock/raw.rs", r"end_write\(true\)", "end_write(false)"),
-    ("rwlock/protocol.rs", r"writer::wake\(address, Relaxed\);", ""),
+    ("rwlock/protocol.rs", r"writer::wake_after_slot\(address\)", "()"),
+    ("rwlock/protocol.rs", r"writer::wake_after_slot\(self.address\(\)\)", "()"),
     ("rwlock/protocol.rs", r"count\(word\) <= 1", "false"),
     ("rwlock/protocol.rs", r"ShareAgain, true", "ShareAgain, false"),
     ("rwlock/protocol.rs", r"=> return DRAINING", "=> return OPEN"),
-    ("rwlock/slots.rs", r"if is_any_filled\(address, group\)", "if false"),
-    ("rwlock/slots.rs", r" \|\| groups\(\) & group == 0", ""),
-    ("rwlock/writer.rs", r"alarm.sleep\(.*\)", "place.signal.wait(Spin::NONE, deadline)"),
+    ("rwlock/slots.rs", r"\[id, NONE\].contains\(.*\)\)", "true"),
+    ("rwlock/slots.rs", r"own.0 & !column_bit\(id\)", "own.0 & !0xFF"),
+    ("rwlock/slots.rs", r"if OWN.get\(\).is_idle\(\)", "if true"),
+    ("rwlock/slots.rs", r"last_id\(\).fetch_add\(1, Relaxed\) \+ 1", "1"),
+    ("rwlock/slots.rs", r"groups >> group & 1 != 0", "*group == 0"),
+    ("rwlock/writer.rs", r"announced, until", "announced, until.and(deadline)"),
+    ("rwlock/writer.rs", r"futex::wake_all", "futex::wake"),
+    ("rwlock/writer.rs", r"mutex::watch\(\)", "Spin::NONE"),
     ("rwlock/protocol.rs", r"drop\(self.admit_readers\(false\)\);", ""),
     ("rwlock/raw.rs", r"Err\(self.read_on\(\)\)", "Err(Guard::new())"),
     ("rwlock/raw.rs", r"if !is_writing", "if false"),
     ("event_count.rs", r"self.event.notify\(1\);", ""),
-    ("event_count.rs", r"self.event.count\(1\);", ""),
+    ("event_count.rs", r"\(&mut line\);\s+self.event.note_tickets\(&line\);", "(&mut line);"),
+    (
+        "event_count.rs",
+        r"line.replace_waker\(&place, waker\)",
+        "line.replace_waker(&place, waker).and_then(|old| line.replace_waker(&place, old))",
+    ),
     ("event_count.rs", r"woken >= wanted", "true"),
     (
         "event_count.rs",
@@ -156,8 +186,15 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("future/waiting.rs", r"lock.permits\(\).give_up\(place\);", ""),
     ("future/waiting.rs", r"\*identity == Some\(identity_of\(waker\)\)", "true"),
     ("future/waiting.rs", r"waker.is_some_and\(", "waker.is_none_or("),
+    (
+        "future/waiting.rs",
+        r"\*identity = waker.as_ref\(\).map\(identity_of\)",
+        "*identity = identity.or(waker.as_ref().map(identity_of))",
+    ),
+    ("future/waiting.rs", r"waiting.is_some\(\) && permits.is_closed\(\)", "false"),
+    ("future/protocol.rs", r"destroy_free\(permits, QUEUED\)", "destroy_free(permits, 0)"),
     ("future/held.rs", r"self.lock.permits\(\).release\(spare as u64\);", ""),
-    ("once.rs", r"self.once.changed.notify_all\(\);", ""),
+    ("once.rs", r"self.changed.notify_all\(\);", ""),
     ("cas/arbiter.rs", r"self.losses >= self.ticket_due && ", "false && "),
     ("cas/arbiter.rs", r"if self.has_priority\(\)", "if false"),
     ("cas/arbiter.rs", r"Lease::covering\(sys::now\(\) - began\)", "Lease::LEAST"),
@@ -199,11 +236,24 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("pace/waiters.rs", r"\*timer > due", "false"),
 ];
 
-/// Each mutant of `source`: its name, and its text.
-pub fn mutants_of(file: &str, source: &str) -> Result<Vec<(String, String)>> {
+/// A broken version of one file.
+pub struct Mutant {
+    pub name: String,
+    pub text: String,
+}
+
+/// Adds a mutant, with a number that tells it from others of the same `change`.
+pub fn push(mutants: &mut Vec<Mutant>, change: &str, text: String) {
+    let prefix = format!("{change} #");
+    let nth = 1 + mutants.iter().filter(|mutant| mutant.name.starts_with(&prefix)).count();
+    mutants.push(Mutant { name: format!("{prefix}{nth}"), text });
+}
+
+/// Each mutant of `source` that the rules above make.
+pub fn mutants_of(file: &str, source: &str) -> Result<Vec<Mutant>> {
     let code = source.split("\nmod tests").next().unwrap_or_default();
     let logic = LOGIC.iter().filter(|rule| rule.0 == file).map(|&(_, from, to)| (from, to, true));
-    let (mut mutants, function) = (Vec::<(String, String)>::new(), Regex::new(r"\bfn (\w+)")?);
+    let (mut mutants, function) = (Vec::new(), Regex::new(r"\bfn (\w+)")?);
     for (from, to, is_logic) in EVERYWHERE.iter().map(|&(from, to)| (from, to, false)).chain(logic)
     {
         let pattern = Regex::new(from)?;
@@ -224,8 +274,7 @@ pub fn mutants_of(file: &str, source: &str) -> Result<Vec<(String, String)>> {
                 found.as_str().lines().next().unwrap_or_default(),
                 to.replace("std::sync::atomic::Ordering::", "")
             );
-            let nth = 1 + mutants.iter().filter(|(name, _)| name.starts_with(&change)).count();
-            mutants.push((format!("{change} #{nth}"), [before, to, after].concat()));
+            push(&mut mutants, &change, [before, to, after].concat());
         }
     }
     Ok(mutants)
