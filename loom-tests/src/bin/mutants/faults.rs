@@ -121,7 +121,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("rwlock/protocol.rs", r"self.withdraw\(slot\)", "drop(slot)"),
     ("rwlock/protocol.rs", r"word & MODE < DRAINING \|\|", "word & MODE <= DRAINING ||"),
     ("rwlock/protocol.rs", r"\(read.is_recursive &&", "(false &&"),
-    ("rwlock/protocol.rs", r"count\(word\) > 0 \|\| slots.*", "count(word) > 0"),
+    ("rwlock/protocol.rs", r"count\(word\) > 0 \|\| self.id.*", "count(word) > 0"),
     ("rwlock/protocol.rs", r"upgrade_in\(TRYING", "upgrade_in(DRAINING"),
     ("rwlock/protocol.rs", r"self.word.fetch_sub\(mode, Relaxed\);", ""),
     ("rwlock/protocol.rs", r"self.admit_and_leave_gate\(\)", "self.gate.unlock()"),

@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 use std::mem::forget;
+use std::rc::Rc;
 
 use super::{RwLock, biased, ends_at, raw, read, shared};
 use crate::checker::Model;
-use crate::checker::world::{interrupt_at, reach, reach_if, settle, settle_last, unobserved};
+use crate::checker::world::{interrupt_at, reach_if, settle, settle_last, unobserved};
 use crate::rwlock::take_row;
 
 /// Three locks whose reads take slots. The first and the last have the same column.
@@ -139,34 +140,41 @@ fn a_forgotten_guard_holds_its_own_lock_wherever_that_moves_and_no_other() {
     );
 }
 
+/// Calls `check` with each point for a signal, until it sets no execution's `was_interrupted`.
+fn for_each_point(check: impl Fn(usize, Rc<Cell<bool>>)) {
+    let is_reached = |&point: &usize| {
+        let was_interrupted = Rc::new(Cell::new(false));
+        check(point, was_interrupted.clone());
+        was_interrupted.get()
+    };
+    assert!((0..).take_while(is_reached).count() > 0, "no signal came");
+}
+
 #[test]
 fn a_signal_handler_may_read_at_any_point_of_a_read() {
     for handlers_lock in 0..3 {
-        Model::threads(1).must_reach(&["interrupted"]).check(
-            three,
-            move |locks, _| {
-                let handler = || drop(locks[handlers_lock].try_read().expect("it has no writer"));
-                let reads = || {
-                    let (outer, inner) = (locks[0].read(), locks[0].read());
-                    drop(outer);
-                    assert!(locks[0].is_locked());
-                    drop(inner);
-                };
-                let is_interrupted = |&point: &usize| interrupt_at(point, &handler, reads);
-                for _ in (0..).take_while(is_interrupted) {
-                    assert!(locks.iter().all(|lock| !lock.is_locked()), "a badge was left behind");
-                    reach("interrupted");
-                }
-            },
-            assert_idle,
-        );
+        for_each_point(|point, was_interrupted| {
+            Model::threads(1).check(
+                three,
+                move |locks, _| {
+                    let handler =
+                        || drop(locks[handlers_lock].try_read().expect("it has no writer"));
+                    was_interrupted.set(interrupt_at(point, &handler, || {
+                        let (outer, inner) = (locks[0].read(), locks[0].read());
+                        drop(outer);
+                        assert!(locks[0].is_locked());
+                        drop(inner);
+                    }));
+                },
+                assert_idle,
+            );
+        });
     }
 }
 
 #[test]
 fn a_signal_handler_may_read_while_its_thread_wakes_a_writer() {
-    for point in 0.. {
-        let was_interrupted = &*Box::leak(Box::new(Cell::new(false)));
+    for_each_point(|point, was_interrupted| {
         Model::threads(2).preemptions(1).without_alarms().must_reach(&["sleep"]).check(
             three,
             move |locks, thread| {
@@ -176,14 +184,11 @@ fn a_signal_handler_may_read_while_its_thread_wakes_a_writer() {
                 }
                 let guard = locks[0].read();
                 settle_last();
-                let handler = || drop(locks[1].try_read());
-                was_interrupted
-                    .set(interrupt_at(point, &handler, || drop(guard)) | was_interrupted.get());
+                if interrupt_at(point, &|| drop(locks[1].try_read()), || drop(guard)) {
+                    was_interrupted.set(true);
+                }
             },
             |locks| (0..3).for_each(|lock| ends_at(u32::from(lock == 0))(&locks[lock])),
         );
-        if !was_interrupted.get() {
-            return assert!(point > 0);
-        }
-    }
+    });
 }
