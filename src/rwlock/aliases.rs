@@ -7,7 +7,7 @@ use super::RawRwLock;
 
 /// A reader-writer lock whose readers do not slow each other, and which starves neither side.
 ///
-/// It adds eight bytes to `T`, is not poisoned by a panic, and on Linux never allocates.
+/// It adds 16 bytes to `T`, is not poisoned by a panic, and on Linux never allocates.
 /// For its methods, see [`lock_api::RwLock`].
 ///
 /// ```
@@ -36,6 +36,8 @@ use super::RawRwLock;
 /// microseconds and queues once more, and then the next write to end lets it in. Each time, a
 /// write that is just ending may miss it, so it spends at most four writes in the queue.
 ///
+/// A fair unlock lets in every waiting reader, and then the first waiting writer, before any new reader.
+///
 /// Readers never wait for each other, but those that count themselves retry a compare-and-swap
 /// when they collide.
 ///
@@ -43,14 +45,13 @@ use super::RawRwLock;
 ///
 /// - A thread that holds a read guard and reads again deadlocks if a writer has come in between.
 ///   `RecursiveRwLock`, in the `parking_lot` feature, allows that.
-/// - A fair unlock lets in every waiting reader, and then the first waiting writer. A new reader
-///   may still get in before that writer, which has to be woken.
 /// - While a waiter is being handed the lock, `try_write` and `try_upgradable_read` fail, although
 ///   there may be no guard.
-/// - Reading panics if the lock already has over a million read guards, as when they are forgotten.
-/// - The table knows a lock by its address. If a read guard is forgotten and the lock is then
-///   moved, it may no longer be held, so `force_unlock_read` must not be called. A new lock at the
-///   old address works, but one that threads have read together elsewhere may find itself held.
+/// - Reading, or downgrading an upgradable read, panics if the lock already has over a million read
+///   guards, as when they are forgotten.
+/// - On Linux a signal handler may call `try_read`, and drop the guard before it returns. As in
+///   parking_lot, any other use of a lock there can deadlock with the code that it interrupted.
+/// - On a 32-bit target, only the first 2³¹ locks that threads read together get to use the table.
 /// - Only a writer may free the lock while another thread's unlock has yet to return.
 /// - The [limits of `Mutex`](crate::Mutex#limits) apply too.
 pub type RwLock<T> = lock_api::RwLock<RawRwLock, T>;
