@@ -8,9 +8,9 @@
 //!
 //! Invariants:
 //!
-//! 1. Outside the latch, `has_tickets` is set exactly if the line has a ticket.
+//! 1. Outside the latch, `head` is the address of the first ticket, or zero if the line is empty.
 //! 2. A waiter joins the line, fences, and looks at the condition. A notifier changes the
-//!    condition, fences, and loads `has_tickets`. So at least one sees the other.
+//!    condition, fences, and loads `head`. So at least one sees the other.
 //! 3. A notified waiter looks at the condition after it has seen its ticket taken out. If it
 //!    ends without that look, it passes the notification on.
 
@@ -23,7 +23,7 @@ use std::time::Instant;
 
 use crate::sys::Checkpoint;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
-use crate::sys::atomic::{AtomicBool, fence};
+use crate::sys::atomic::{AtomicUsize, fence};
 use crate::ticket::{self, Left, Place, Spin, ThreadOrTask, has_passed};
 
 /// How long a thread spins. A reply from a running thread usually takes less, and then
@@ -63,7 +63,7 @@ type Line = ticket::Line<Listener>;
 /// that one then goes to the back. The [limits of `Mutex`](crate::Mutex#limits) apply too.
 pub struct EventCount {
     /// Written under the latch.
-    has_tickets: AtomicBool,
+    head: AtomicUsize,
     checkpoint: Checkpoint,
 }
 
@@ -71,7 +71,7 @@ impl EventCount {
     /// An event count with no waiters.
     #[must_use]
     pub const fn new() -> Self {
-        Self { has_tickets: AtomicBool::new(false), checkpoint: Checkpoint::new() }
+        Self { head: AtomicUsize::new(0), checkpoint: Checkpoint::new() }
     }
 
     /// Blocks until `condition` returns `Some`. Before each sleep it spins for a few
@@ -183,7 +183,7 @@ impl EventCount {
     fn has_waiters(&self) -> bool {
         self.checkpoint.pass();
         fence(SeqCst); // Invariant 2.
-        self.has_tickets.load(Relaxed)
+        self.head.load(Relaxed) != 0
     }
 
     #[cold]
@@ -195,7 +195,7 @@ impl EventCount {
             let Some(head) = line.head() else { return true };
             line.wake(head);
             line.pop();
-            self.note_tickets(line);
+            self.note_head(line);
             woken += 1;
             woken >= wanted
         });
@@ -207,16 +207,15 @@ impl EventCount {
     fn line(&self) -> Line {
         self.checkpoint.pass();
         let mut line = Line::of(self);
-        line.forget_leaked(self.has_tickets.load(Relaxed));
-        if line.head().is_none() {
-            self.has_tickets.store(false, Relaxed);
+        if line.forget_leaked(self.head.load(Relaxed)) {
+            self.head.store(0, Relaxed);
         }
         line
     }
 
     /// Follows a change to `line`.
-    fn note_tickets(&self, line: &Line) {
-        self.has_tickets.store(line.head().is_some(), Relaxed);
+    fn note_head(&self, line: &Line) {
+        self.head.store(line.head_address(), Relaxed);
     }
 }
 
@@ -242,7 +241,7 @@ impl<'a> Waiter<'a> {
         if !place.is_in(&line) {
             place.leave(&mut line);
             place.join(&mut line);
-            self.event.note_tickets(&line);
+            self.event.note_head(&line);
         }
         let _old_waker = waker.and_then(|waker| line.replace_waker(&place, waker));
         drop(line);
@@ -262,7 +261,7 @@ impl<'a> Waiter<'a> {
         let mut line = self.event.line();
         let was_notified = self.place.leave(&mut line) == Left::Out;
         if !was_notified {
-            self.event.note_tickets(&line);
+            self.event.note_head(&line);
         }
         was_notified
     }

@@ -92,6 +92,18 @@ fn a_leaked_future_takes_no_notification_from_a_new_event_count_at_its_address()
 }
 
 #[test]
+fn an_event_count_that_is_moved_inherits_no_leaked_future_of_another() {
+    let mut events = Vec::from([EventCount::new(), EventCount::new()]);
+    for event in [0, 0, 0, 1] {
+        let mut wait = Box::pin(events[event].wait_async(|| None::<()>));
+        assert!(wait.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        std::mem::forget(wait);
+    }
+    events.remove(0);
+    assert_eq!(events[0].notify_all(), 0);
+}
+
+#[test]
 fn the_future_can_move_between_threads() {
     static EVENT: EventCount = EventCount::new();
     assert_eq!(smol::block_on(smol::spawn(EVENT.wait_async(|| Some(1)))), 1);

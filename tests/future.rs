@@ -220,6 +220,16 @@ fn a_leaked_future_does_not_hold_up_a_new_lock_at_its_address() {
 }
 
 #[test]
+fn a_semaphore_that_is_moved_inherits_no_leaked_future_of_another() {
+    let mut semaphores = Vec::from([Semaphore::new(0), Semaphore::new(0)]);
+    std::mem::forget([queued(semaphores[0].acquire_many(99)), queued(semaphores[1].acquire_many(1))]);
+    drop(semaphores.remove(0));
+    let mut waiter = queued(semaphores[0].acquire());
+    semaphores[0].add_permits(2);
+    assert!(poll(&mut waiter).is_some());
+}
+
+#[test]
 fn a_woken_future_that_is_kept_aside_holds_only_what_it_asked_for() {
     let semaphore = Semaphore::new(0);
     let (aside, mut behind) = (queued(semaphore.acquire_many(2)), queued(semaphore.acquire()));

@@ -41,7 +41,7 @@ use super::word::{CLOSED, MOST_PERMITS, OVERTAKES, QUEUED, Refusal, Word};
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use crate::sys::{Checkpoint, UnsafeCell};
-use crate::ticket::{self, Left, Place, ThreadOrTask, Ticket};
+use crate::ticket::{self, Latched, Left, Place, ThreadOrTask, Ticket};
 use crate::tuned::Policy;
 use crate::{cas, jitter, sys};
 
@@ -79,10 +79,12 @@ pub(crate) struct Permits {
     most_overtakes: u16,
     pub(super) short_retry: ShortRetry,
     plan: UnsafeCell<Plan>,
+    /// The address of the head's ticket, or zero.
+    head: Latched<usize>,
     pub(super) checkpoint: Checkpoint,
 }
 
-// SAFETY: the latch guards the plan.
+// SAFETY: the latch guards the plan and the head.
 unsafe impl Sync for Permits {}
 impl RefUnwindSafe for Permits {}
 
@@ -100,6 +102,7 @@ impl Permits {
             most_overtakes: if let Some(most) = P::OVERTAKES { most } else { u16::MAX },
             short_retry: ShortRetry::new(),
             plan: UnsafeCell::new(Plan::FIRST),
+            head: Latched::new(0),
             checkpoint: Checkpoint::new(),
         }
     }
@@ -220,16 +223,11 @@ impl Permits {
     pub(super) fn line(&self) -> Line {
         self.checkpoint.pass();
         let mut line = Line::of(self);
-        self.mend(&mut line);
-        line
-    }
-
-    fn mend(&self, line: &mut Line) {
-        let has_line = self.has_line();
-        line.forget_leaked(has_line);
-        if has_line && line.head().is_none() {
+        if line.forget_leaked(self.head.get()) {
+            self.head.set(0);
             self.word.fetch_and(!(QUEUED | OVERTAKES), Relaxed);
         }
+        line
     }
 
     /// Puts `ticket` at the back of the line. If that is the head, the caller then serves the line.
@@ -274,6 +272,7 @@ impl Permits {
 
     /// Follows a change of head, with no overtakes left in the word.
     fn begin_turn(&self, line: &mut Line) {
+        self.head.set(line.head_address());
         let Some(wanted) = line.head().map(|head| head.data.wanted) else {
             self.word.fetch_and(!QUEUED, Relaxed);
             return;

@@ -50,11 +50,20 @@ impl<K: Kind<Signal = ThreadOrTask>> Line<K> {
         ticket.signal.task.with_mut(|task| unsafe { task.replace(Some(waker)) })
     }
 
-    /// Empties the line unless its owner `has_tickets`. A leaked future leaves its ticket
-    /// behind, for the next owner at that address to find.
+    /// The address of the head, or zero. A leaked ticket is never freed, so no other has its address.
     #[inline]
-    pub(crate) fn forget_leaked(&mut self, has_tickets: bool) {
-        while !has_tickets && self.pop().is_some() {}
+    pub(crate) fn head_address(&self) -> usize {
+        self.head().map_or(0, |head| core::ptr::from_ref(head).addr())
+    }
+
+    /// Empties the line unless it has the head that its owner last noted. A leaked future leaves its
+    /// ticket behind, for whatever is next made at that address, or moved there, to find.
+    /// Returns whether the head was another.
+    #[inline]
+    pub(crate) fn forget_leaked(&mut self, noted_head: usize) -> bool {
+        let is_foreign = self.head_address() != noted_head;
+        while is_foreign && self.pop().is_some() {}
+        is_foreign
     }
 
     /// Takes `step`, which wakes one ticket at most, until it returns `true`. The latch is released

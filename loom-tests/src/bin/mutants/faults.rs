@@ -149,7 +149,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("rwlock/raw.rs", r"Err\(self.read_on\(\)\)", "Err(Guard::new())"),
     ("rwlock/raw.rs", r"if !is_writing", "if false"),
     ("event_count.rs", r"self.event.notify\(1\);", ""),
-    ("event_count.rs", r"\(&mut line\);\s+self.event.note_tickets\(&line\);", "(&mut line);"),
+    ("event_count.rs", r"\(&mut line\);\s+self.event.note_head\(&line\);", "(&mut line);"),
     (
         "event_count.rs",
         r"line.replace_waker\(&place, waker\)",
