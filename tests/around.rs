@@ -86,6 +86,18 @@ mod ordered {
     }
 
     #[test]
+    fn debug_shows_whether_a_mutex_is_locked() {
+        let mutex = breakstep::ordered::Mutex::new(());
+        let show = || format!("{mutex:?}");
+        let inside =
+            breakstep::ordered::run(|transaction| transaction.lock(&mutex).map(|_| show()));
+        assert_eq!(
+            [inside.unwrap(), show()],
+            ["Mutex { locked: true, .. }", "Mutex { locked: false, .. }"]
+        );
+    }
+
+    #[test]
     fn mistakes_are_errors_and_a_panic_releases_everything() {
         let (a, b) = (Mutex::new(1), Mutex::new(2));
         let twice = ordered::run(|transaction| Ok(*transaction.lock(&a)? + *transaction.lock(&a)?));

@@ -222,7 +222,10 @@ fn a_leaked_future_does_not_hold_up_a_new_lock_at_its_address() {
 #[test]
 fn a_semaphore_that_is_moved_inherits_no_leaked_future_of_another() {
     let mut semaphores = Vec::from([Semaphore::new(0), Semaphore::new(0)]);
-    std::mem::forget([queued(semaphores[0].acquire_many(99)), queued(semaphores[1].acquire_many(1))]);
+    std::mem::forget([
+        queued(semaphores[0].acquire_many(99)),
+        queued(semaphores[1].acquire_many(1)),
+    ]);
     drop(semaphores.remove(0));
     let mut waiter = queued(semaphores[0].acquire());
     semaphores[0].add_permits(2);
@@ -352,6 +355,24 @@ fn giving_back_more_permits_than_can_be_free_panics_and_never_wraps() {
 }
 
 #[test]
+fn the_largest_permit_goes_back_whole_or_not_at_all() {
+    let semaphore = Semaphore::new(Semaphore::MAX_PERMITS);
+    let take_all = || {
+        let mut all = semaphore.try_acquire_many(0).unwrap();
+        while let left @ 1.. = semaphore.available_permits() {
+            all.merge(semaphore.try_acquire_many(left.try_into().unwrap_or(u32::MAX)).unwrap());
+        }
+        all
+    };
+    drop(take_all());
+    assert_eq!(semaphore.available_permits(), Semaphore::MAX_PERMITS);
+    let all = take_all();
+    semaphore.add_permits(1);
+    assert!(catch_unwind(AssertUnwindSafe(|| drop(all))).is_err());
+    assert_eq!(semaphore.available_permits(), 1);
+}
+
+#[test]
 fn permits_can_be_split_merged_and_forgotten() {
     let semaphore = Arc::new(Semaphore::new(10));
     let mut most = semaphore.clone().try_acquire_many_owned(6).unwrap();
@@ -373,6 +394,7 @@ fn a_count_past_the_limit_is_refused_by_name() {
         text.unwrap_or_else(|| panic.downcast_ref::<&str>().unwrap().to_string())
     };
     let (full, other) = (Semaphore::new(Semaphore::MAX_PERMITS), Semaphore::new(1));
+    assert_eq!(Semaphore::MAX_PERMITS as u64, (1 << if usize::BITS == 64 { 45 } else { 29 }) - 1);
     assert!(refusal(&|| _ = Semaphore::new(usize::MAX)).contains("MAX_PERMITS"));
     assert!(refusal(&|| full.add_permits(1)).contains("MAX_PERMITS"));
     assert!(refusal(&|| other.add_permits(usize::MAX)).contains("MAX_PERMITS"));

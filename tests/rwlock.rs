@@ -255,6 +255,19 @@ fn a_forgotten_read_guard_can_be_unlocked_by_force() {
 }
 
 #[test]
+fn hundreds_of_nested_reads_on_several_locks_are_all_given_back() {
+    let locks = [(); 9].map(RwLock::new);
+    locks.iter().for_each(bias);
+    let guards = locks.each_ref().map(|lock| Vec::from_iter((0..300).map(|_| lock.read())));
+    for (lock, mut guards) in locks.iter().zip(guards) {
+        guards.truncate(1);
+        assert!(lock.try_write().is_none());
+        drop(guards);
+        assert!(lock.try_write().is_some());
+    }
+}
+
+#[test]
 fn a_forgotten_guard_goes_with_its_lock_and_holds_no_other() {
     let mut locks = Vec::from([RwLock::new(0), RwLock::new(1)]);
     locks.iter().for_each(bias);

@@ -434,6 +434,10 @@ impl<P: Policy> Lock<P> {
 /// What the models need to tell that they have reached a path.
 #[cfg(feature = "model")]
 impl<P: Policy> Lock<P> {
+    pub(crate) fn has_counted_readers(&self) -> bool {
+        count(self.word.load(Relaxed)) > 0
+    }
+
     pub(crate) fn has_slot_badges(&self) -> bool {
         self.id.is_any_filled(groups(self.word.load(Relaxed)))
     }

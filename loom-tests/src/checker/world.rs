@@ -34,6 +34,7 @@ struct Thread {
     status: Status,
     lost_races: u32,
     fences: u32,
+    updates: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -88,7 +89,8 @@ pub(super) fn execute<S: 'static>(
     const COINS_TO_FREEZE: usize = 64;
     const COINS_TO_ADVISE: usize = 48;
     let is_loom = engine == Engine::Loom;
-    let thread = |_| Thread { handle: None, status: Status::Running, lost_races: 0, fences: 0 };
+    let thread =
+        |_| Thread { handle: None, status: Status::Running, lost_races: 0, fences: 0, updates: 0 };
     let words = (0..if is_loom { WORDS } else { 0 }).map(|_| Default::default()).collect();
     WORLD.set(Some(ManuallyDrop::new(World {
         model,
@@ -216,6 +218,20 @@ pub(crate) fn count_lost_race() {
     if let Some(index) = current() {
         with(|world| world.threads[index].lost_races += 1);
     }
+}
+
+pub(crate) fn count_update() {
+    if let Some(index) = current() {
+        with(|world| world.threads[index].updates += 1);
+    }
+}
+
+/// How many read-modify-write operations this thread makes in `action`. Each use of a latch is two.
+pub(crate) fn updates_in(action: impl FnOnce()) -> u32 {
+    let me = current().expect("only the model's threads are counted");
+    let before = with(|world| world.threads[me].updates);
+    action();
+    with(|world| world.threads[me].updates) - before
 }
 
 pub(crate) fn count_fence() {

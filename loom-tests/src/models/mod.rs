@@ -4,6 +4,7 @@ mod around;
 mod cas;
 mod condvar;
 mod controls;
+mod costs;
 mod crowds;
 mod event_count;
 mod future;

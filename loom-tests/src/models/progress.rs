@@ -222,16 +222,22 @@ fn the_holder_ends_a_turn_in_time_although_the_head_never_runs() {
     timed_turn(Model::threads(2).preemptions(3), |_| advance_clock(Duration::from_micros(500)), 0);
 }
 
+/// The holder would not read the clock again until the ninth unlock.
+fn section_that_grows_long(overtakes: u32) {
+    if overtakes >= 5 {
+        advance_clock(TIMEOUT);
+        settle();
+    }
+}
+
 #[test]
 fn the_head_ends_a_turn_when_sections_suddenly_grow_long() {
-    // The holder would not read the clock again until the ninth unlock.
-    let section = |overtakes| {
-        if overtakes >= 5 {
-            advance_clock(TIMEOUT);
-            settle();
-        }
-    };
-    timed_turn(Model::threads(2).preemptions(2), section, 6);
+    timed_turn(Model::threads(2).preemptions(2), section_that_grows_long, 6);
+}
+
+#[test]
+fn the_head_ends_a_turn_that_has_run_out_with_one_preemption() {
+    timed_turn(Model::threads(2).preemptions(1), section_that_grows_long, 6);
 }
 
 #[test]

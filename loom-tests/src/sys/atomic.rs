@@ -177,6 +177,7 @@ impl<T: Bits> Atomic<T> {
     }
 
     pub(crate) fn swap(&self, value: T, order: Ordering) -> T {
+        world::count_update();
         let old = self.word().swap(self.encode(value), order);
         self.note_write(self.encode(value), order);
         self.decode(old)
@@ -189,6 +190,7 @@ impl<T: Bits> Atomic<T> {
         success: Ordering,
         failure: Ordering,
     ) -> Result<T, T> {
+        world::count_update();
         let new = self.encode(new);
         let result = self.word().compare_exchange(self.encode(current), new, success, failure);
         match result {
@@ -218,6 +220,7 @@ impl<T: Bits> Atomic<T> {
         apply: impl FnOnce(&Word) -> u64,
         new: impl FnOnce(u64) -> u64,
     ) -> T {
+        world::count_update();
         let old = apply(self.word());
         self.note_write(new(old), order);
         self.decode(old)

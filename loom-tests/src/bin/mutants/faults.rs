@@ -8,9 +8,12 @@ use crate::Result;
 pub const FILES: &[(&str, &[&str])] = &[
     (
         "mutex/protocol.rs",
-        &["models::mutex", "models::progress", "models::condvar", "fair_unlock", "crowds"],
+        &["models::mutex", "models::progress", "models::condvar", "fair_unlock", "costs", "crowds"],
     ),
-    ("mutex/waiting.rs", &["models::progress", "models::mutex", "models::rwlock", "crowds"]),
+    (
+        "mutex/waiting.rs",
+        &["models::progress", "models::mutex", "models::rwlock", "costs", "crowds"],
+    ),
     ("mutex/notified.rs", &["models::condvar", "crowds"]),
     ("mutex/alarm.rs", &["models::mutex"]),
     ("mutex/sharers.rs", &["models::rwlock"]),
@@ -19,8 +22,8 @@ pub const FILES: &[(&str, &[&str])] = &[
     ("rwlock/writer.rs", &["models::rwlock"]),
     ("rwlock/raw.rs", &["models::rwlock"]),
     ("event_count.rs", &["models::event_count"]),
-    ("future/protocol.rs", &["models::future"]),
-    ("future/waiting.rs", &["models::future"]),
+    ("future/protocol.rs", &["models::future", "costs"]),
+    ("future/waiting.rs", &["models::future", "costs"]),
     ("future/word.rs", &["models::future"]),
     ("future/held.rs", &["models::future"]),
     ("once.rs", &["once_runs"]),

@@ -12,9 +12,13 @@ use crate::faults::{self, Mutant};
 /// The files that it is run on end in one of these.
 pub const FILES: [&str; 3] = ["/protocol.rs", "/slots.rs", "/waiting.rs"];
 
+/// Functions in those files that are not shipped.
+const ONLY_FOR_MODELS: &str = "has_counted_readers|has_slot_badges|is_reserved|take_row";
+
 pub fn mutants_of(root: &Path, file: &str, source: &str) -> Result<Vec<Mutant>> {
     let list = Command::new(env!("CARGO"))
         .args(["mutants", "--list", "--json", "--file", &format!("src/{file}")])
+        .args(["--exclude-re", ONLY_FOR_MODELS])
         .current_dir(root)
         .output()?;
     if !list.status.success() {

@@ -9,7 +9,7 @@ use lock_api::{RwLockUpgradableReadGuard as Upgradable, RwLockWriteGuard as Writ
 
 use super::{Count, STORE_LAG, Tiny};
 use crate::checker::world::{
-    TIMEOUT, expire_timeouts, reach, reach_if, settle, settle_last, unobserved,
+    TIMEOUT, expire_timeouts, reach, reach_if, settle, settle_last, unobserved, updates_in,
 };
 use crate::checker::{Advising, Model};
 use crate::once::Once;
@@ -471,6 +471,61 @@ fn a_recursive_reader_passes_a_waiting_writer() {
             |lock| assert_eq!(lock.try_write().expect("the lock was left held").get(), 1),
         );
     }
+}
+
+#[test]
+fn a_recursive_reader_does_not_follow_a_slot_that_is_filled_too_late() {
+    Model::threads(2).preemptions(2).must_reach(&["written"]).check(
+        || shared::<true>(true),
+        |lock, thread| {
+            if thread == 0 {
+                return lock.try_read().iter().for_each(|guard| _ = guard.get());
+            }
+            let Some(writing) = lock.try_write() else { return };
+            assert!(lock.try_read().is_none(), "a reader got in beside a writer");
+            writing.add();
+            reach("written");
+        },
+        |_| (),
+    );
+}
+
+#[test]
+fn a_lock_that_no_readers_have_met_on_costs_two_atomic_operations_and_no_slot() {
+    Model::threads(1).check(
+        RwLock::<false>::default,
+        |lock, _| {
+            for _ in 0..3 {
+                assert_eq!(updates_in(|| drop(lock.write())), 2);
+                assert_eq!(updates_in(|| lock_api::RwLockReadGuard::bump(&mut lock.read())), 2);
+                assert_eq!(updates_in(|| drop(lock.read())), 2);
+            }
+            // Readers meet here, and the next to come adds its group.
+            drop((lock.read(), lock.read()));
+            assert_eq!(
+                [(); 2].map(|()| (lock.read(), raw(lock).has_slot_badges()).1),
+                [false, true]
+            );
+        },
+        ends_at(0),
+    );
+}
+
+#[test]
+fn a_reader_gets_in_without_a_ticket_when_a_write_ends_soon() {
+    let model = Model::threads(2).preemptions(1).advising(Advising::AsShipped(2));
+    model.must_reach(&["raced"]).check(
+        written,
+        |lock, thread| {
+            if thread == 0 {
+                return drop(resume(lock));
+            }
+            let start = crate::sys::now();
+            let updates = updates_in(|| drop(lock.read()));
+            reach_if(updates == 2 && crate::sys::now() > start, "raced");
+        },
+        ends_at(0),
+    );
 }
 
 #[test]

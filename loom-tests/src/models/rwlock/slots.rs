@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::{RwLock, biased, ends_at, raw, read, shared};
 use crate::checker::Model;
-use crate::checker::world::{interrupt_at, reach_if, settle, settle_last, unobserved};
+use crate::checker::world::{interrupt_at, reach_if, settle, settle_last, unobserved, updates_in};
 use crate::rwlock::take_row;
 
 /// Three locks whose reads take slots. The first and the last have the same column.
@@ -78,6 +78,72 @@ fn a_writer_waits_for_the_readers_of_both_groups() {
             ends_at(1),
         );
     }
+}
+
+/// Begins a read that never ends. Returns whether it took a slot, and did so at the first try.
+fn reads_by_slot(lock: &RwLock) -> bool {
+    let mut guard = None;
+    let updates = updates_in(|| guard = Some(lock.read()));
+    let is_by_slot = updates == 1 && !raw(lock).has_counted_readers();
+    forget(guard);
+    is_by_slot
+}
+
+#[test]
+fn four_threads_read_in_four_rows_and_a_fifth_moves_on() {
+    Model::threads(1).check(
+        biased,
+        |lock, _| {
+            // One thread plays all. It adds the second group, and leaves each slot filled.
+            take_row(1, 0);
+            drop(lock.read());
+            for (group, row) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+                take_row(group, row);
+                assert!(reads_by_slot(lock), "row {row} of group {group} was taken");
+            }
+            take_row(0, 0);
+            assert!(!reads_by_slot(lock));
+        },
+        |_| (),
+    );
+}
+
+#[test]
+fn a_thread_that_finds_its_slot_filled_moves_to_another_row() {
+    Model::threads(1).check(
+        biased,
+        |lock, _| {
+            take_row(0, 0);
+            assert!(reads_by_slot(lock));
+            take_row(0, 0);
+            // The first read moves, and the next may have to add its new group.
+            (0..2).for_each(|_| drop(lock.read()));
+            assert!(reads_by_slot(lock));
+        },
+        |_| (),
+    );
+}
+
+#[cfg(feature = "send_guard")]
+#[test]
+fn a_thread_gives_back_a_slot_of_the_right_lock_for_another() {
+    Model::threads(1).check(
+        three,
+        |locks, _| {
+            for (lock, row) in [(2, 0), (0, 1)] {
+                take_row(0, row);
+                assert!(reads_by_slot(&locks[lock]));
+            }
+            take_row(1, 0);
+            for lock in [0, 2] {
+                assert!(locks[lock].is_locked());
+                // SAFETY: a guard was forgotten.
+                unsafe { locks[lock].force_unlock_read(Default::default()) };
+                assert!(!locks[lock].is_locked());
+            }
+        },
+        assert_idle,
+    );
 }
 
 #[test]
@@ -152,7 +218,7 @@ fn for_each_point(check: impl Fn(usize, Rc<Cell<bool>>)) {
 
 #[test]
 fn a_signal_handler_may_read_at_any_point_of_a_read() {
-    for handlers_lock in 0..3 {
+    for (own_lock, handlers_lock) in [(0, 0), (1, 1), (0, 1), (0, 2)] {
         for_each_point(|point, was_interrupted| {
             Model::threads(1).check(
                 three,
@@ -160,9 +226,10 @@ fn a_signal_handler_may_read_at_any_point_of_a_read() {
                     let handler =
                         || drop(locks[handlers_lock].try_read().expect("it has no writer"));
                     was_interrupted.set(interrupt_at(point, &handler, || {
-                        let (outer, inner) = (locks[0].read(), locks[0].read());
+                        let lock = &locks[own_lock];
+                        let (outer, inner) = (lock.read(), lock.read());
                         drop(outer);
-                        assert!(locks[0].is_locked());
+                        assert!(lock.is_locked());
                         drop(inner);
                     }));
                 },
