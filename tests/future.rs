@@ -221,15 +221,15 @@ fn a_leaked_future_does_not_hold_up_a_new_lock_at_its_address() {
 
 #[test]
 fn a_semaphore_that_is_moved_inherits_no_leaked_future_of_another() {
-    let mut semaphores = Vec::from([Semaphore::new(0), Semaphore::new(0)]);
+    let mut semaphores = Vec::from([0, 1].map(Semaphore::with_policy::<Fifo>));
     std::mem::forget([
         queued(semaphores[0].acquire_many(99)),
-        queued(semaphores[1].acquire_many(1)),
+        queued(semaphores[1].acquire_many(2)),
     ]);
     drop(semaphores.remove(0));
-    let mut waiter = queued(semaphores[0].acquire());
     semaphores[0].add_permits(2);
-    assert!(poll(&mut waiter).is_some());
+    assert_eq!(semaphores[0].available_permits(), 3);
+    assert!(semaphores[0].try_acquire_many(3).is_ok());
 }
 
 #[test]

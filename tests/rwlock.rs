@@ -287,14 +287,15 @@ fn fill_with_readers<'a>(read: impl Fn() -> RwLockReadGuard<'a, ()>) {
 
 #[test]
 fn every_way_to_too_many_read_guards_panics_and_lets_no_writer_in() {
-    let ways: [fn(&RwLock<()>) -> RwLockReadGuard<'_, ()>; _] = [
+    type Way = fn(&RwLock<()>) -> RwLockReadGuard<'_, ()>;
+    let ways: [Way; _] = [
         |lock| lock.read(),
         |lock| lock.try_read().unwrap(),
         |lock| lock.try_read_for(FOREVER).unwrap(),
         |lock| Upgradable::downgrade(lock.upgradable_read()),
     ];
+    let lock = RwLock::new(());
     for way in ways {
-        let lock = RwLock::new(());
         fill_with_readers(|| way(&lock));
         assert!(lock.try_write().is_none() && lock.try_upgradable_read().is_some());
     }

@@ -167,7 +167,9 @@ impl Step {
 }
 
 /// Makes a primitive's steps visible to the checker. Each is ordered after the earlier ones.
-pub(crate) struct Checkpoint(PerExecution<(Step, Cell<Option<Rc<sync::Mutex<()>>>>)>);
+pub(crate) struct Checkpoint(PerExecution<(Step, LastUnlocked)>);
+
+type LastUnlocked = Cell<Option<Rc<sync::Mutex<()>>>>;
 
 impl Checkpoint {
     pub(crate) const fn new() -> Self {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use breakstep::retry::{Retry, Schedule};
+use fastrand as _;
 
 fn main() {
     assert_eq!(size_of::<parking_lot::Mutex<()>>(), 4, "parking_lot is not patched");

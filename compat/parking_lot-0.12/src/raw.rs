@@ -12,10 +12,9 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use breakstep::lock_api::{
-    GetThreadId as _, RawMutex as _, RawMutexFair as _, RawMutexTimed as _,
-    RawRwLock as _, RawRwLockDowngrade as _, RawRwLockFair as _, RawRwLockTimed as _,
-    RawRwLockUpgrade as _, RawRwLockUpgradeDowngrade as _, RawRwLockUpgradeFair as _,
-    RawRwLockUpgradeTimed as _,
+    GetThreadId as _, RawMutex as _, RawMutexFair as _, RawMutexTimed as _, RawRwLock as _,
+    RawRwLockDowngrade as _, RawRwLockFair as _, RawRwLockTimed as _, RawRwLockUpgrade as _,
+    RawRwLockUpgradeDowngrade as _, RawRwLockUpgradeFair as _, RawRwLockUpgradeTimed as _,
 };
 
 #[cfg(feature = "send_guard")]

@@ -23,7 +23,10 @@ fn both_versions_are_breakstep() {
 
 #[test]
 fn no_guard_is_send_although_both_versions_are_patched() {
-    assert!(impls!(parking_lot::MutexGuard<'static, u8>: !Send) && impls!(MutexGuard<'static, u8>: !Send));
+    assert!(
+        impls!(parking_lot::MutexGuard<'static, u8>: !Send)
+            && impls!(MutexGuard<'static, u8>: !Send)
+    );
     assert!(impls!(parking_lot::RwLockReadGuard<'static, u8>: !Send));
 }
 
@@ -32,7 +35,11 @@ fn a_relock_that_finds_too_many_readers_aborts() {
     let name = thread::current().name().unwrap().to_owned();
     if std::env::var_os("BREAKSTEP_TEST_CHILD").is_none() {
         let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-        let child = child.args(["--exact", &name, "--nocapture"]).env("BREAKSTEP_TEST_CHILD", "1").output().unwrap();
+        let child = child
+            .args(["--exact", &name, "--nocapture"])
+            .env("BREAKSTEP_TEST_CHILD", "1")
+            .output()
+            .unwrap();
         assert!(String::from_utf8_lossy(&child.stderr).contains("read guards"));
         return assert_eq!(child.status.code(), None, "it was not ended by a signal");
     }

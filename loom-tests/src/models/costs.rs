@@ -68,6 +68,22 @@ fn a_racer_takes_a_mutex_that_is_released_soon_and_draws_no_ticket() {
 }
 
 #[test]
+fn a_racer_only_reads_a_held_mutex_and_stops_at_its_deadline() {
+    Model::threads(1).advising(Advising::AsShipped(4)).check(
+        held::<Adaptive>,
+        |mutex, _| {
+            let start = crate::sys::now();
+            assert_eq!(updates_in(|| assert!(mutex.try_lock_until(start).is_none())), 1);
+            assert_eq!(crate::sys::now(), start);
+            // SAFETY: it cannot win.
+            assert_eq!(updates_in(|| assert!(!unsafe { mutex.raw() }.0.race(None))), 0);
+            assert!(crate::sys::now() > start);
+        },
+        |_| (),
+    );
+}
+
+#[test]
 fn a_task_takes_a_permit_that_is_released_soon_and_draws_no_ticket() {
     Model::threads(2).preemptions(2).spinning(1).must_reach(&["retried"]).check(
         || Semaphore::new(0),

@@ -8,7 +8,14 @@ use crate::Result;
 pub const FILES: &[(&str, &[&str])] = &[
     (
         "mutex/protocol.rs",
-        &["models::mutex", "models::progress", "models::condvar", "fair_unlock", "costs", "crowds"],
+        &[
+            "models::mutex",
+            "models::progress",
+            "models::condvar",
+            "models::rwlock",
+            "costs",
+            "crowds",
+        ],
     ),
     (
         "mutex/waiting.rs",
