@@ -40,7 +40,7 @@ use super::{Read, writer};
 use crate::Backoff;
 use crate::mutex::{self, Batch, Policy, Wants};
 use crate::stats::{Caller, Kind};
-use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU32, fence};
 use crate::ticket::has_passed;
 
@@ -170,9 +170,8 @@ impl<P: Policy> Lock<P> {
     #[inline]
     fn try_count(&self, word: u32, group: u8) -> bool {
         let bits = u32::from(group) << GROUPS_SHIFT | if count(word) > 0 { SHARED } else { 0 };
-        // Acquire pairs with the Release in `end_write`. Release shows the id to a writer that
-        // finds the group.
-        self.word.compare_exchange(word, (word + ONE_READER) | bits, AcqRel, Relaxed).is_ok()
+        // Acquire pairs with the Release in `end_write`.
+        self.word.compare_exchange(word, (word + ONE_READER) | bits, Acquire, Relaxed).is_ok()
     }
 
     /// Follows a failed `try_read`, or the end of a read that the caller now wants back. Returns

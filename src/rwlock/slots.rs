@@ -146,8 +146,10 @@ impl Filled {
     }
 }
 
-/// What a lock is called in the table. It is set once, before the lock first gets a group, so
-/// whoever has acquired a word with a group sees it.
+/// What a lock is called in the table. It is set once, before the lock first gets a group.
+///
+/// A group is added together with a count, which only a thread that has seen the id can give back.
+/// So a writer that has acquired a count of zero sees the id. A reader that does not takes a count.
 #[repr(align(8))]
 pub(super) struct Id(AtomicUsize);
 
