@@ -226,7 +226,7 @@ fn a_semaphore_that_is_moved_inherits_no_leaked_future_of_another() {
         queued(semaphores[0].acquire_many(99)),
         queued(semaphores[1].acquire_many(2)),
     ]);
-    drop(semaphores.remove(0));
+    semaphores.remove(0);
     semaphores[0].add_permits(2);
     assert_eq!(semaphores[0].available_permits(), 3);
     assert!(semaphores[0].try_acquire_many(3).is_ok());
@@ -340,7 +340,7 @@ fn closing_fails_a_waiter_that_has_been_served_but_not_polled() {
 
 #[test]
 fn giving_back_more_permits_than_can_be_free_panics_and_never_wraps() {
-    for each in [1, u32::MAX.min(Semaphore::MAX_PERMITS.try_into().unwrap_or(u32::MAX))] {
+    for each in [1, Semaphore::MAX_PERMITS.try_into().unwrap_or(u32::MAX)] {
         let semaphore = Semaphore::new(0);
         let permits = Vec::from_iter((0..16_385).map(|_| {
             semaphore.add_permits(each as usize);

@@ -259,3 +259,22 @@ fn a_signal_handler_may_read_while_its_thread_wakes_a_writer() {
         );
     });
 }
+
+#[test]
+fn a_reader_that_comes_at_any_point_of_a_fair_unlock_stays_behind_the_writer() {
+    for_each_point(|point, was_interrupted| {
+        Model::threads(2).preemptions(0).without_alarms().check(
+            super::written,
+            move |lock, thread| {
+                settle();
+                if thread == 0 {
+                    return lock.write().add();
+                }
+                let try_read = || assert!(lock.try_read().is_none(), "it passed the writer");
+                let unlock = || lock_api::RwLockWriteGuard::unlock_fair(super::resume(lock));
+                was_interrupted.set(interrupt_at(point, &try_read, unlock));
+            },
+            ends_at(1),
+        );
+    });
+}
