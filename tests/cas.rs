@@ -179,13 +179,13 @@ fn an_atomic_may_be_behind_pointers_and_padding() {
 
 #[test]
 fn a_users_own_wide_atomic_loses_no_update() {
-    struct Wide(crossbeam_utils::atomic::AtomicCell<u128>);
+    struct Wide(std::sync::Mutex<u128>);
 
     impl cas::Atomic for Wide {
         type Value = u128;
 
         fn load(&self, _: std::sync::atomic::Ordering) -> u128 {
-            self.0.load()
+            *self.0.lock().unwrap()
         }
 
         fn compare_exchange(
@@ -195,7 +195,8 @@ fn a_users_own_wide_atomic_loses_no_update() {
             _: std::sync::atomic::Ordering,
             _: std::sync::atomic::Ordering,
         ) -> Result<u128, u128> {
-            self.0.compare_exchange(old, new)
+            let mut value = self.0.lock().unwrap();
+            if *value == old { Ok(std::mem::replace(&mut value, new)) } else { Err(*value) }
         }
     }
 
@@ -203,7 +204,7 @@ fn a_users_own_wide_atomic_loses_no_update() {
     on_threads(4, |_| {
         (0..1_000).for_each(|_| _ = cas::update(&wide, Relaxed, Relaxed, |it| it + step))
     });
-    assert_eq!(wide.0.into_inner(), 4_000 * step);
+    assert_eq!(wide.0.into_inner().unwrap(), 4_000 * step);
 }
 
 #[test]
