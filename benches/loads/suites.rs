@@ -19,7 +19,8 @@ use super::rwlocks::{Lone, Mixed};
 use super::sleepers::{BesideIdlers, SlowStores};
 use super::tasks::{Shared, Tasks};
 use super::timeouts::{TimedLocks, TimedWaits};
-use super::{sleep_scale, structures};
+use super::trickle::Trickle;
+use super::{patched, sleep_scale, structures};
 
 /// What a suite's table shows.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +31,8 @@ pub enum View {
     Waits,
     /// Every contender's own row, unclocked.
     Everyone,
+    /// Every contender's CPU time for one operation.
+    CpuTime,
 }
 
 pub struct Suite {
@@ -111,7 +114,7 @@ const SHORT: [(f64, u64, u64); 3] = [(0.0, 0, 0), (0.01, 0, 0), (0.01, 20, 20)];
 const TASKS: &[usize] = &[4, 40, 400, 4_000];
 const EACH_KIND: [Shared; 3] = [Shared::Mutex, Shared::RwLock(0.1), Shared::Semaphore(4)];
 
-use View::{Everyone, Ratios, Waits};
+use View::{CpuTime, Everyone, Ratios, Waits};
 
 pub const SUITES: &[Suite] = &[
     suite("alone", Ratios, 50, 9, || vec![Counting::nanos(0, 0).cell_with_all(1)]),
@@ -201,6 +204,13 @@ pub const SUITES: &[Suite] = &[
             &[2, 8, 64],
             Program::cell,
         )
+    }),
+    suite("blocking-pool", Ratios, 150, 7, || {
+        patched::blocking_pool(iproduct!([2_000, 10_000], [4, 64, 256]))
+    }),
+    suite("trickle", CpuTime, 100, 5, || {
+        let gaps = [50_000, 200_000].map(nanos).map(Trickle);
+        grid(gaps, &[2, 9], Trickle::cell_with_event_count)
     }),
     suite("condvar", Ratios, 60, 5, || {
         join([

@@ -48,9 +48,22 @@ pub fn for_suite(suite: &Suite, rows: &[Row]) -> String {
     let body = match suite.view {
         View::Ratios => ratios(rows),
         View::Waits | View::Everyone => table(rows),
+        View::CpuTime => cpu_times(rows),
     };
     let harness::Method { length, rounds, .. } = suite.method;
     format!("{body}\n\nEach figure is from {rounds} × {length:?}.")
+}
+
+/// Contenders down, and cells across.
+fn cpu_times(rows: &[Row]) -> String {
+    let cells = rows.iter().map(|row| format!("{}, {} threads", row.load, row.threads)).unique();
+    let titles = Vec::from_iter(["µs of CPU for each job".into()].into_iter().chain(cells));
+    let line = |name: &String| {
+        let theirs = rows.iter().filter(|row| row.contender == *name);
+        let times = theirs.map(|row| format!("{:.1}", row.cpu / row.mops));
+        [name.clone()].into_iter().chain(times).collect()
+    };
+    markdown(&titles, rows.iter().map(|row| &row.contender).unique().map(line), 1)
 }
 
 /// Loads down, thread counts across, and a summary for each contender that is not a peer.
