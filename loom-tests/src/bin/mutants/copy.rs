@@ -25,7 +25,7 @@ pub struct Copy(PathBuf);
 impl Copy {
     pub fn new(root: &Path, number: usize) -> Result<Self> {
         let copy = root.join(format!("target/mutants/{number}"));
-        let folders = "src loom-tests benches examples platform-tests simulator tests wasm-tests";
+        let folders = "src loom-tests benches examples simulator tests";
         for folder in folders.split(' ') {
             dircpy::CopyBuilder::new(root.join(folder), copy.join(folder)).overwrite(true).run()?;
         }
