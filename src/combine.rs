@@ -1,7 +1,7 @@
 //! Flat combining: batch the work behind one owner.
 //!
-//! A caller that cannot get the lock cheaply leaves its closure in a line and
-//! sleeps. Only the head of that line waits for the lock. When it has it, it runs
+//! A caller that cannot get the lock cheaply leaves its closure in a queue and
+//! sleeps. Only the head of that queue waits for the lock. When it has it, it runs
 //! a batch of closures from the front, its own first, and then wakes their callers
 //! and the new head. So one hand-over of the lock serves a whole batch.
 //!
@@ -14,7 +14,7 @@
 //! Invariants:
 //!
 //! 1. A closure runs only under the lock, and so do all other uses of the data.
-//! 2. Only the head takes requests out of the line, so each closure runs once.
+//! 2. Only the head takes requests out of the queue, so each closure runs once.
 //! 3. A caller is woken exactly once: either its closure has run, or it is the head.
 //!    It keeps its closure and its ticket alive until then.
 
@@ -28,7 +28,7 @@ use std::panic::{catch_unwind, resume_unwind};
 use crate::mutex::{Adaptive, Lock, Role};
 use crate::stats::{Caller, Kind, Wait};
 use crate::sys::{self, UnsafeCell};
-use crate::ticket::{self, Latched, Line, Place, Signal, Spin, Ticket};
+use crate::ticket::{self, Latched, Place, Queue, Signal, Spin, Ticket};
 
 /// The most closures that one thread runs at a time: its own, and those of as
 /// many callers as can usefully be woken together.
@@ -82,7 +82,7 @@ struct Request {
 // SAFETY: `apply` demands a closure that is `Send`, and one thread calls it.
 unsafe impl Sync for Request {}
 
-ticket::lines!(Request, woken by Signal);
+ticket::queues!(Request, woken by Signal);
 
 type Closure<'a, T> = &'a mut (dyn FnMut(&mut T) + Send);
 
@@ -92,8 +92,8 @@ impl<T> Combiner<T> {
         Self { lock: Lock::new(), data: UnsafeCell::new(data) }
     }
 
-    fn requests(&self) -> Line<Request> {
-        Line::of(&self.lock)
+    fn requests(&self) -> Queue<Request> {
+        Queue::of(&self.lock)
     }
 
     /// Has `action` run on the data, and returns its result.
@@ -144,17 +144,17 @@ impl<T> Combiner<T> {
 
     /// The caller is the head, and so the only thread that takes requests out.
     fn serve_batch(&self) {
-        // It queues without trying first, because a waiter in the lock's line leaves a busy
+        // It queues without trying first, because a waiter in the lock's queue leaves a busy
         // holder undisturbed, whereas a racer takes its cache line.
-        self.lock.lock_in_line(Role::Plain, None);
-        let mut line = self.requests();
-        let batch: [_; BATCH] = core::array::from_fn(|_| line.pop());
-        let next_head = line.head().map(NonNull::from);
-        drop(line);
+        self.lock.lock_in_queue(Role::Plain, None);
+        let mut queue = self.requests();
+        let batch: [_; BATCH] = core::array::from_fn(|_| queue.pop());
+        let next_head = queue.head().map(NonNull::from);
+        drop(queue);
         let forks = sys::forks();
 
         // SAFETY: we hold the lock. Each caller waits until its ticket is woken,
-        // and the next head's ticket stays in line until that head runs. That is
+        // and the next head's ticket stays in the queue until that head runs. That is
         // not so after a closure has forked, and then we touch no more tickets.
         unsafe {
             for ticket in batch.iter().flatten() {

@@ -1,15 +1,15 @@
-//! The event count: a line of tickets for those who wait until a condition holds.
+//! The event count: a queue of tickets for those who wait until a condition holds.
 //!
 //! | the ticket is | which means                                                  |
 //! | ------------- | ------------------------------------------------------------ |
-//! | in no line    | its owner is looking at the condition                        |
-//! | in the line   | its owner looks once more, and then sleeps                   |
+//! | in no queue    | its owner is looking at the condition                        |
+//! | in the queue   | its owner looks once more, and then sleeps                   |
 //! | taken out     | it has been notified, and its owner owes the condition a look |
 //!
 //! Invariants:
 //!
-//! 1. Outside the latch, `head` is the address of the first ticket, or zero if the line is empty.
-//! 2. A waiter joins the line, fences, and looks at the condition. A notifier changes the
+//! 1. Outside the latch, `head` is the address of the first ticket, or zero if the queue is empty.
+//! 2. A waiter joins the queue, fences, and looks at the condition. A notifier changes the
 //!    condition, fences, and loads `head`. So at least one sees the other.
 //! 3. A notified waiter looks at the condition after it has seen its ticket taken out. If it
 //!    ends without that look, it passes the notification on.
@@ -32,9 +32,9 @@ const SPIN_NANOS: u64 = 4_000;
 
 struct Listener;
 
-ticket::lines!(Listener, woken by ThreadOrTask);
+ticket::queues!(Listener, woken by ThreadOrTask);
 
-type Line = ticket::Line<Listener>;
+type Queue = ticket::Queue<Listener>;
 
 /// Lets threads and tasks sleep until a condition holds, with no lock around the condition.
 ///
@@ -188,34 +188,34 @@ impl EventCount {
 
     #[cold]
     fn notify(&self, at_most: usize) -> usize {
-        let mut line = self.line();
+        let mut queue = self.queue();
         // Those who join meanwhile have seen the change, and must not keep us here.
-        let (wanted, mut woken) = (line.tickets().take(at_most).count(), 0);
-        line.wake_in_steps(|line| {
-            let Some(head) = line.head() else { return true };
-            line.wake(head);
-            line.pop();
-            self.note_head(line);
+        let (wanted, mut woken) = (queue.tickets().take(at_most).count(), 0);
+        queue.wake_in_steps(|queue| {
+            let Some(head) = queue.head() else { return true };
+            queue.wake(head);
+            queue.pop();
+            self.note_head(queue);
             woken += 1;
             woken >= wanted
         });
         woken
     }
 
-    /// Opens the line, and restores invariant 1 if a leak or a fork has broken it.
+    /// Opens the queue, and restores invariant 1 if a leak or a fork has broken it.
     #[inline(always)]
-    fn line(&self) -> Line {
+    fn queue(&self) -> Queue {
         self.checkpoint.pass();
-        let mut line = Line::of(self);
-        if line.forget_leaked(self.head.load(Relaxed)) {
+        let mut queue = Queue::of(self);
+        if queue.forget_leaked(self.head.load(Relaxed)) {
             self.head.store(0, Relaxed);
         }
-        line
+        queue
     }
 
-    /// Follows a change to `line`.
-    fn note_head(&self, line: &Line) {
-        self.head.store(line.head_address(), Relaxed);
+    /// Follows a change to `queue`.
+    fn note_head(&self, queue: &Queue) {
+        self.head.store(queue.head_address(), Relaxed);
     }
 }
 
@@ -233,35 +233,35 @@ impl<'a> Waiter<'a> {
         Self { event, place: Place::new(Listener) }
     }
 
-    /// Joins the line unless it is there, to be woken through `waker` or else as a thread.
+    /// Joins the queue unless it is there, to be woken through `waker` or else as a thread.
     fn join(self: Pin<&Self>, waker: Option<Waker>) {
         // SAFETY: the place is never moved out.
         let place = unsafe { self.map_unchecked(|waiter| &waiter.place) };
-        let mut line = self.event.line();
-        if !place.is_in(&line) {
-            place.leave(&mut line);
-            place.join(&mut line);
-            self.event.note_head(&line);
+        let mut queue = self.event.queue();
+        if !place.is_in(&queue) {
+            place.leave(&mut queue);
+            place.join(&mut queue);
+            self.event.note_head(&queue);
         }
-        let _old_waker = waker.and_then(|waker| line.replace_waker(&place, waker));
-        drop(line);
+        let _old_waker = waker.and_then(|waker| queue.replace_waker(&place, waker));
+        drop(queue);
         fence(SeqCst); // Invariant 2.
     }
 
     /// Returns whether it has been notified. If not, it keeps its place.
     fn take_notification(&self) -> bool {
         self.place.has_joined() && {
-            let mut line = self.event.line();
-            !self.place.is_in(&line) && self.place.leave(&mut line) == Left::Out
+            let mut queue = self.event.queue();
+            !self.place.is_in(&queue) && self.place.leave(&mut queue) == Left::Out
         }
     }
 
-    /// Leaves the line, and returns whether it had been notified.
+    /// Leaves the queue, and returns whether it had been notified.
     fn leave(&self) -> bool {
-        let mut line = self.event.line();
-        let was_notified = self.place.leave(&mut line) == Left::Out;
+        let mut queue = self.event.queue();
+        let was_notified = self.place.leave(&mut queue) == Left::Out;
         if !was_notified {
-            self.event.note_head(&line);
+            self.event.note_head(&queue);
         }
         was_notified
     }
@@ -283,7 +283,7 @@ impl Default for EventCount {
 
 impl fmt::Debug for EventCount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let waiters = self.line().tickets().count();
+        let waiters = self.queue().tickets().count();
         f.debug_struct("EventCount").field("waiters", &waiters).finish()
     }
 }

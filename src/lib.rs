@@ -51,7 +51,7 @@ pub mod stats;
 #[cfg(all(feature = "std", not(feature = "stats")))]
 mod stats;
 
-// Floor 2: the two ways to wait, at random and in line.
+// Floor 2: the two ways to wait, at random and in the queue.
 mod backoff;
 #[cfg(feature = "std")]
 mod ticket;

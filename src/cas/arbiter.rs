@@ -1,13 +1,13 @@
 //! Escalation for optimistic operations.
 //!
-//! A thread that keeps losing waits in a [`line`](super::line). As its head it has *priority*:
+//! A thread that keeps losing waits in a [`queue`](super::queue). As its head it has *priority*:
 //! the other threads stand aside, and make no attempt. This file decides when a thread takes a
 //! ticket, and how long a lease it asks for.
 //!
 //! | a call is     | which means                              | it moves on                     |
 //! | ------------- | ---------------------------------------- | ------------------------------- |
-//! | racing        | it makes attempts, with backoff between  | to the line, after enough losses |
-//! | in line       | it has a ticket, and makes no attempt    | to priority, or back if passed over |
+//! | racing        | it makes attempts, with backoff between  | to the queue, after enough losses |
+//! | in the queue  | it has a ticket, and makes no attempt    | to priority, or back if passed over |
 //! | with priority | it makes attempts while the others wait  | back to racing, if they all fail |
 //!
 //! Invariants:
@@ -24,7 +24,7 @@ use core::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::Atomic;
-use super::line::{Lease, Line, MOST_ATTEMPTS, Serving};
+use super::queue::{Lease, MOST_ATTEMPTS, Queue, Serving};
 use crate::stats::{Caller, Kind, Wait};
 use crate::{Backoff, sys};
 
@@ -79,7 +79,7 @@ sys::thread_local! {
 /// so a closure that never succeeds holds up the others ever more seldom. A head
 /// that panics gives up its place. Calls made from a head's closure only race.
 pub struct Arbiter {
-    line: Line,
+    queue: Queue,
     patience: u32,
 }
 
@@ -92,8 +92,8 @@ impl Arbiter {
 
     pub(crate) const fn with_patience(patience: u32) -> Self {
         assert!(patience <= MOST_ATTEMPTS);
-        // The second ticket wraps the counters, so every test of the line covers that.
-        Self { line: Line::starting_at(u32::MAX), patience }
+        // The second ticket wraps the counters, so every test of the queue covers that.
+        Self { queue: Queue::starting_at(u32::MAX), patience }
     }
 
     /// Calls `attempt` until it returns `Some`.
@@ -172,13 +172,13 @@ impl Arbiter {
 
     #[inline]
     pub(crate) fn has_priority(&self) -> bool {
-        self.line.has_priority()
+        self.queue.has_priority()
     }
 
     #[cold]
     fn wait_out_priority(&self) {
         if !HAS_PRIORITY.get() {
-            self.line.wait_out_priority();
+            self.queue.wait_out_priority();
         }
     }
 }
@@ -215,7 +215,7 @@ impl<'a> Loser<'a> {
     #[cold]
     #[inline(never)]
     fn prepare_attempt(&mut self) {
-        let Arbiter { line, patience } = self.arbiter;
+        let Arbiter { queue, patience } = self.arbiter;
         let last_lease = self.lease;
         if let Some(began) = self.attempt_began {
             self.lease = last_lease.max(Lease::covering(sys::now() - began));
@@ -224,7 +224,7 @@ impl<'a> Loser<'a> {
             None => self.losses += 1,
             Some(priority) => {
                 let may_go_on = priority.attempts() < *patience;
-                match may_go_on.then(|| line.begin_attempt(priority, self.lease)).flatten() {
+                match may_go_on.then(|| queue.begin_attempt(priority, self.lease)).flatten() {
                     Some(next) => self.priority = Some(next),
                     None => self.end_priority(),
                 }
@@ -234,7 +234,7 @@ impl<'a> Loser<'a> {
         }
         if self.priority.is_none() && self.losses >= self.ticket_due && !HAS_PRIORITY.get() {
             self.priority =
-                line.wait_for_head().and_then(|head| line.begin_attempt(head, self.lease));
+                queue.wait_for_head().and_then(|head| queue.begin_attempt(head, self.lease));
             HAS_PRIORITY.set(self.priority.is_some());
         }
         if self.priority.is_none() {
@@ -251,7 +251,7 @@ impl<'a> Loser<'a> {
     fn end_priority(&mut self) {
         if let Some(priority) = self.priority.take() {
             HAS_PRIORITY.set(false);
-            self.arbiter.line.serve_next(priority);
+            self.arbiter.queue.serve_next(priority);
         }
     }
 }

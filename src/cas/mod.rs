@@ -9,7 +9,7 @@
 mod arbiter;
 mod atomic;
 #[cfg(feature = "std")]
-mod line;
+mod queue;
 
 use core::fmt;
 use core::sync::atomic::Ordering;

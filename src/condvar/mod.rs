@@ -21,7 +21,7 @@ use crate::ticket;
 /// `lock_api`. It has no spurious wake-ups.
 pub struct RawCondvar<P>(Sleepers, PhantomData<fn() -> P>);
 
-// SAFETY: a waiter is in the line before it unlocks, and holds the mutex again
+// SAFETY: a waiter is in the queue before it unlocks, and holds the mutex again
 // on every return. Guards carry no state, and a panic aborts.
 unsafe impl<P: Policy> lock_api::RawCondvar for RawCondvar<P> {
     const INIT: Self = Self(Sleepers::new(), PhantomData);

@@ -1,27 +1,27 @@
-//! The protocol of every async lock: a count of permits in front of a FIFO line of tickets.
+//! The protocol of every async lock: a count of permits in front of a FIFO queue of tickets.
 //!
 //! A lock that hands its permits to the next waiter stands idle until the executor polls that
-//! task, and sends every running task to the back of the line. This one only *offers* them:
+//! task, and sends every running task to the back of the queue. This one only *offers* them:
 //! it wakes the head, and lets running tasks overtake it until it is polled, a limited number
 //! of times. That is the head's turn. After it, the permits are *granted*: they are taken out
 //! of the count on the head's behalf.
 //!
 //! | stage     | the ticket is                       | it moves on to                     |
 //! | --------- | ----------------------------------- | ---------------------------------- |
-//! | `WAITING` | in line                             | any other                          |
+//! | `WAITING` | in the queue                             | any other                          |
 //! | `OFFERED` | the head, woken without its permits | `WAITING` when polled, or an end   |
-//! | `GRANTED` | out of line, with its permits       | nothing                            |
-//! | `REFUSED` | out of line, as the count is closed | nothing                            |
+//! | `GRANTED` | out of the queue, with its permits       | nothing                            |
+//! | `REFUSED` | out of the queue, as the count is closed | nothing                            |
 //!
 //! Invariants:
 //!
 //! 1. Exclusion rests on the [word](super::word) alone. Whoever takes permits out of it does
 //!    so with Acquire, which pairs with the Release of whoever put them back.
-//! 2. Outside the latch, `QUEUED` is set exactly if the line has a head. Then a newcomer that
+//! 2. Outside the latch, `QUEUED` is set exactly if the queue has a head. Then a newcomer that
 //!    takes permits uses up one overtake in the same step, and is refused if none is left.
-//! 3. A release that leaves `serve_at` free permits or more serves the line. That is what the
+//! 3. A release that leaves `serve_at` free permits or more serves the queue. That is what the
 //!    head wants, or one more once it has been offered that.
-//! 4. Whoever lowers `serve_at` then modifies the word with Release, and serves the line. A
+//! 4. Whoever lowers `serve_at` then modifies the word with Release, and serves the queue. A
 //!    release modifies the word with Acquire, and then loads `serve_at`. So one sees the other.
 //! 5. The head is granted its permits as soon as there are more than it wants. So a task that
 //!    is woken and never polled keeps no more than its own permits from the others.
@@ -62,9 +62,9 @@ pub(super) struct Request {
 }
 
 // The times in a `Plan` count from this instant, which is set at first use.
-ticket::lines!(Request, woken by ThreadOrTask, beside Option<Instant>);
+ticket::queues!(Request, woken by ThreadOrTask, beside Option<Instant>);
 
-pub(super) type Line = ticket::Line<Request>;
+pub(super) type Queue = ticket::Queue<Request>;
 
 impl Request {
     pub(super) const fn new(wanted: u32) -> Self {
@@ -117,7 +117,7 @@ impl Permits {
         self.load().permits().try_into().unwrap_or(usize::MAX)
     }
 
-    pub(super) fn has_line(&self) -> bool {
+    pub(super) fn has_queue(&self) -> bool {
         self.load().has(QUEUED)
     }
 
@@ -128,7 +128,7 @@ impl Permits {
     }
 
     pub(crate) fn count_tickets(&self) -> usize {
-        self.line().tickets().count()
+        self.queue().tickets().count()
     }
 
     /// One attempt by a newcomer. `Ok(false)` means that it lost a race for the word.
@@ -183,9 +183,9 @@ impl Permits {
         self.checkpoint.pass();
         let destroy = || self.destroy_free(permits, QUEUED);
         let once_served = || {
-            // Permits may be on their way to a line that wants only some of them.
-            let mut line = self.line();
-            self.serve(&mut line, None);
+            // Permits may be on their way to a queue that wants only some of them.
+            let mut queue = self.queue();
+            self.serve(&mut queue, None);
             destroy()
         };
         destroy().or_else(once_served).unwrap_or(0)
@@ -215,29 +215,29 @@ impl Permits {
     #[cold]
     #[inline(never)]
     fn serve_anew(&self) {
-        self.serve(&mut self.line(), None);
+        self.serve(&mut self.queue(), None);
     }
 
-    /// Opens the line, and restores invariant 2 if a leak or a fork has broken it.
+    /// Opens the queue, and restores invariant 2 if a leak or a fork has broken it.
     #[inline(always)]
-    pub(super) fn line(&self) -> Line {
+    pub(super) fn queue(&self) -> Queue {
         self.checkpoint.pass();
-        let mut line = Line::of(self);
-        if line.forget_leaked(self.head.get()) {
+        let mut queue = Queue::of(self);
+        if queue.forget_leaked(self.head.get()) {
             self.head.set(0);
             self.word.fetch_and(!(QUEUED | OVERTAKES), Relaxed);
         }
-        line
+        queue
     }
 
-    /// Puts `ticket` at the back of the line. If that is the head, the caller then serves the line.
-    pub(super) fn draw(&self, line: &mut Line, ticket: Pin<&Place<Request>>) {
-        let is_head = ticket.join(line);
+    /// Puts `ticket` at the back of the queue. If that is the head, the caller then serves the queue.
+    pub(super) fn draw(&self, queue: &mut Queue, ticket: Pin<&Place<Request>>) {
+        let is_head = ticket.join(queue);
         self.with_plan(|plan| {
             plan.tickets = if is_head { 1 } else { plan.tickets.saturating_add(1) }
         });
         if is_head {
-            self.begin_turn(line);
+            self.begin_turn(queue);
         }
     }
 
@@ -247,14 +247,14 @@ impl Permits {
         self.plan.with_mut(|plan| action(unsafe { &mut *plan }))
     }
 
-    /// Takes `ticket` out of the line, if it is still there.
-    pub(super) fn withdraw(&self, line: &mut Line, ticket: &Place<Request>) {
-        match ticket.leave(line) {
+    /// Takes `ticket` out of the queue, if it is still there.
+    pub(super) fn withdraw(&self, queue: &mut Queue, ticket: &Place<Request>) {
+        match ticket.leave(queue) {
             Left::Head => {
                 let old = Word(self.word.fetch_and(!OVERTAKES, Relaxed));
                 self.with_plan(|plan| plan.end_turn(old.overtakes()));
-                self.begin_turn(line);
-                self.serve(line, None);
+                self.begin_turn(queue);
+                self.serve(queue, None);
             }
             Left::Behind => self.with_plan(|plan| plan.tickets = plan.tickets.saturating_sub(1)),
             Left::Out => {}
@@ -262,7 +262,7 @@ impl Permits {
     }
 
     /// Ends the turn of a `head` that is running, so that the next permits go to it.
-    /// The caller then serves the line.
+    /// The caller then serves the queue.
     pub(super) fn claim(&self, head: &Ticket<Request>) {
         head.data.stage.store(WAITING, Relaxed);
         self.serve_at.store(head.data.wanted, Relaxed);
@@ -271,15 +271,15 @@ impl Permits {
     }
 
     /// Follows a change of head, with no overtakes left in the word.
-    fn begin_turn(&self, line: &mut Line) {
-        self.head.set(line.head_address());
-        let Some(wanted) = line.head().map(|head| head.data.wanted) else {
+    fn begin_turn(&self, queue: &mut Queue) {
+        self.head.set(queue.head_address());
+        let Some(wanted) = queue.head().map(|head| head.data.wanted) else {
             self.word.fetch_and(!QUEUED, Relaxed);
             return;
         };
         let waits = self.load().permits() <= wanted.into();
         let advised =
-            self.with_plan(|plan| plan.begin_turn(self.most_overtakes, waits, || now(line)));
+            self.with_plan(|plan| plan.begin_turn(self.most_overtakes, waits, || now(queue)));
         // A model gets the turn that a new lock has, so a user's sees what a short real run would.
         let overtakes =
             sys::overrule(advised, &[FEWEST_OVERTAKES, u16::MAX, 0], 0).min(self.most_overtakes);
@@ -289,15 +289,19 @@ impl Permits {
 
     /// Gives the tickets all that they are due. `running` is the caller's own ticket, which
     /// needs no waking.
-    pub(super) fn serve(&self, line: &mut Line, running: Option<&Ticket<Request>>) {
-        line.wake_in_steps(|line| self.serve_until_second_wake(line, running));
+    pub(super) fn serve(&self, queue: &mut Queue, running: Option<&Ticket<Request>>) {
+        queue.wake_in_steps(|queue| self.serve_until_second_wake(queue, running));
     }
 
     /// Returns whether nobody else is due anything.
-    fn serve_until_second_wake(&self, line: &mut Line, running: Option<&Ticket<Request>>) -> bool {
+    fn serve_until_second_wake(
+        &self,
+        queue: &mut Queue,
+        running: Option<&Ticket<Request>>,
+    ) -> bool {
         let mut has_woken = false;
-        while let Some(head) = line.head() {
-            let is_running = running.is_some_and(|running| line.is_head(running));
+        while let Some(head) = queue.head() {
+            let is_running = running.is_some_and(|running| queue.is_head(running));
             let (word, wanted) = (self.load(), u64::from(head.data.wanted));
             let stage = match word.permits() {
                 _ if word.has(CLOSED) => REFUSED,
@@ -312,7 +316,7 @@ impl Permits {
             if stage == OFFERED {
                 self.serve_at.store(head.data.wanted.saturating_add(1), Relaxed);
                 head.data.stage.store(OFFERED, Relaxed);
-                line.wake(head);
+                queue.wake(head);
                 break;
             }
             let taken = if stage == GRANTED { Word::of_permits(wanted) } else { 0 };
@@ -320,18 +324,18 @@ impl Permits {
             if self.word.compare_exchange(word.0, new, Acquire, Relaxed).is_ok() {
                 self.with_plan(|plan| plan.end_turn(word.overtakes()));
                 if !is_running {
-                    line.wake(head);
+                    queue.wake(head);
                     has_woken = true;
                 }
-                self.dismiss_head(line, stage);
+                self.dismiss_head(queue, stage);
             }
         }
         true
     }
 
-    fn dismiss_head(&self, line: &mut Line, stage: u8) {
-        let Some(head) = line.pop() else { return };
-        self.begin_turn(line);
+    fn dismiss_head(&self, queue: &mut Queue, stage: u8) {
+        let Some(head) = queue.pop() else { return };
+        self.begin_turn(queue);
         // SAFETY: its owner keeps it until it has the latch, or has seen the store below.
         let ended = unsafe { &(*head.as_ptr()).data.stage };
         // Release pairs with the Acquire in `outcome_of` (invariant 6).
@@ -345,11 +349,11 @@ fn refuse_release(permits: u64) {
 }
 
 /// Nanoseconds on a clock that wraps.
-fn now(line: &mut Line) -> u32 {
+fn now(queue: &mut Queue) -> u32 {
     // On wasm, `Instant::now` may panic. A clock that stands still leads to the longest turns.
     if cfg!(target_family = "wasm") {
         return 0;
     }
     let now = sys::now();
-    jitter::nanos(now - line.with_state(|epoch| *epoch.get_or_insert(now))) as u32
+    jitter::nanos(now - queue.with_state(|epoch| *epoch.get_or_insert(now))) as u32
 }

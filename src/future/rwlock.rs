@@ -18,7 +18,7 @@ const MOST_READERS: u32 = u32::MAX >> 3;
 
 /// A reader-writer lock whose guards may be held across `.await`.
 ///
-/// Readers and writers wait in one line, and neither can starve the other. So a task that
+/// Readers and writers wait in one queue, and neither can starve the other. So a task that
 /// holds a read guard and reads again deadlocks if a writer has waited its turn in between.
 /// See the [module](super) for the order, and for what dropping a future does.
 ///

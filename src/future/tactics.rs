@@ -3,7 +3,7 @@
 //!
 //! All times are in nanoseconds.
 
-/// Turns are planned so that the whole line is served in this time...
+/// Turns are planned so that the whole queue is served in this time...
 const ROUND: u64 = 1_000_000;
 /// ...but last long enough to pay for the switch between tasks that ends each.
 const SHORTEST_TURN: u64 = 2_500;
@@ -17,7 +17,7 @@ const SECTIONS_PER_TIMING: u32 = 32;
 /// How many overtakes a turn allows, and the measurements that lead to it.
 pub(super) struct Plan {
     overtakes: u16,
-    /// How long the line is.
+    /// How long the queue is.
     pub(super) tickets: u32,
     /// A time, which wraps, and what has been done since then.
     since: u32,
@@ -36,7 +36,7 @@ impl Plan {
         sections: 0,
     };
 
-    /// Notes that the head has left the line, with `unused` overtakes to spare.
+    /// Notes that the head has left the queue, with `unused` overtakes to spare.
     pub(super) fn end_turn(&mut self, unused: u16) {
         self.tickets = self.tickets.saturating_sub(1);
         self.served = self.served.saturating_add(1);

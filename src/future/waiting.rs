@@ -39,8 +39,8 @@ impl Permits {
         let look = || ends_race(self.attempt(wanted));
         match first {
             Ok(false) => retry(look),
-            // A line is a sign that the holders are not running.
-            Err(Refusal::TooFew) if !self.has_line() => self.short_retry.run(look),
+            // A queue is a sign that the holders are not running.
+            Err(Refusal::TooFew) if !self.has_queue() => self.short_retry.run(look),
             _ => ends_race(first),
         }?
     }
@@ -68,12 +68,12 @@ impl Permits {
         let Waiting { place, identity, wait } = unsafe { waiting.get_unchecked_mut() }.as_mut()?;
         // SAFETY: as above.
         let place = unsafe { Pin::new_unchecked(&*place) };
-        let outcome = wait.as_mut()?.during(|| self.wait_in_line(place, identity, waker))?;
+        let outcome = wait.as_mut()?.during(|| self.wait_in_queue(place, identity, waker))?;
         *wait = None;
         Some(outcome)
     }
 
-    fn wait_in_line(
+    fn wait_in_queue(
         &self,
         place: Pin<&Place<Request>>,
         identity: &mut Option<Identity>,
@@ -84,7 +84,7 @@ impl Permits {
             GRANTED | REFUSED => return outcome_of(place),
             // It is likely to be served now, and then needs no waker.
             OFFERED if self.available() >= place.data.wanted as usize => {
-                if let Some(outcome) = self.visit_line(place, None) {
+                if let Some(outcome) = self.visit_queue(place, None) {
                     return Some(outcome);
                 }
             }
@@ -95,23 +95,23 @@ impl Permits {
         }
         let waker = waker.cloned();
         *identity = waker.as_ref().map(identity_of);
-        self.visit_line(place, waker)
+        self.visit_queue(place, waker)
     }
 
-    fn visit_line(&self, place: Pin<&Place<Request>>, waker: Option<Waker>) -> Option<Outcome> {
-        // The line is declared last, so that it is closed before any waker is dropped.
-        let (_old_waker, mut line);
-        line = self.line();
+    fn visit_queue(&self, place: Pin<&Place<Request>>, waker: Option<Waker>) -> Option<Outcome> {
+        // The queue is declared last, so that it is closed before any waker is dropped.
+        let (_old_waker, mut queue);
+        queue = self.queue();
         if outcome_of(place).is_none() {
             if !place.has_joined() {
-                self.draw(&mut line, place); // A fork may have lost an earlier ticket.
+                self.draw(&mut queue, place); // A fork may have lost an earlier ticket.
             }
-            _old_waker = waker.and_then(|waker| line.replace_waker(&place, waker));
-            if line.is_head(&place) {
+            _old_waker = waker.and_then(|waker| queue.replace_waker(&place, waker));
+            if queue.is_head(&place) {
                 if place.data.stage.load(Relaxed) == OFFERED {
                     self.claim(&place);
                 }
-                self.serve(&mut line, Some(&place));
+                self.serve(&mut queue, Some(&place));
             }
         }
         outcome_of(place)
@@ -120,14 +120,14 @@ impl Permits {
     #[cold]
     #[inline(never)]
     fn give_up(&self, place: &Place<Request>) {
-        self.withdraw(&mut self.line(), place);
+        self.withdraw(&mut self.queue(), place);
         if place.data.stage.load(Relaxed) == GRANTED {
             self.release(place.data.wanted.into());
         }
     }
 }
 
-/// How a wait in line has ended, if it has.
+/// How a wait in the queue has ended, if it has.
 fn outcome_of(place: Pin<&Place<Request>>) -> Option<Outcome> {
     // Acquire pairs with the Release in `dismiss_head`.
     let outcome = match place.data.stage.load(Acquire) {

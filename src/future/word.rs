@@ -2,7 +2,7 @@
 
 /// The semaphore is closed, for good.
 pub(super) const CLOSED: u64 = 1;
-/// The line has a head.
+/// The queue has a head.
 pub(super) const QUEUED: u64 = 2;
 const ONE_OVERTAKE: u64 = 4;
 /// How often the head may still be overtaken. It is zero while there is no head.

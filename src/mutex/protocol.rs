@@ -1,9 +1,9 @@
-//! The mutex protocol: a lock byte in front of a FIFO line of tickets.
+//! The mutex protocol: a lock byte in front of a FIFO queue of tickets.
 //!
 //! A fair lock is slow because every hand-over waits for a sleeper to wake, and
 //! a fast lock is unfair because it never hands over. This one hands over once
 //! a *turn*. A thread tries the byte, races for it a little, then draws a ticket
-//! and sleeps. Only the head of the line competes with running threads. Each
+//! and sleeps. Only the head of the queue competes with running threads. Each
 //! unlock counts one overtake against it, and when the turn's count or time is
 //! spent, the unlock reserves the byte for it. The running thread does this
 //! because the head may have no CPU to ask with.
@@ -19,7 +19,7 @@
 //!
 //! 1. Exclusion rests on `state` alone. As only the holder writes the byte of a
 //!    held lock, unlocking needs only plain stores.
-//! 2. Outside the line's latch, `QUEUED` is set exactly if the line has a head.
+//! 2. Outside the queue's latch, `QUEUED` is set exactly if the queue has a head.
 //! 3. `RESERVED` implies a head: it is stored under the latch, and a head that
 //!    gives up takes a reserved lock rather than leave it.
 //! 4. Only the head's signal is raised. Whoever clears `ASLEEP` raises it.
@@ -36,7 +36,7 @@
 //!    goes on [watching](alarm::watch) for a while before it sleeps. No CPU promises
 //!    such a limit, so it also sets an [alarm](super::alarm).
 //!
-//! The way to a ticket and through the line is in [`waiting`](super::waiting).
+//! The way to a ticket and through the queue is in [`waiting`](super::waiting).
 
 use core::marker::PhantomData;
 use core::pin::Pin;
@@ -47,7 +47,7 @@ use super::alarm;
 use super::hints::{self, Costs};
 use super::policy::Policy;
 use super::tactics;
-use super::waiter::{Line, Role, Waiter};
+use super::waiter::{Queue, Role, Waiter};
 use crate::sys;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU8, AtomicU16, fence};
@@ -58,7 +58,7 @@ pub(super) const HELD: u8 = 1;
 pub(super) const UNLOCKING: u8 = 2;
 pub(super) const RESERVED: u8 = 3;
 
-/// The line has a head.
+/// The queue has a head.
 pub(super) const QUEUED: u8 = 1;
 /// The next unlock must wake the head.
 pub(super) const ASLEEP: u8 = 2;
@@ -73,9 +73,9 @@ pub(super) const LIST_ASLEEP: u8 = 32;
 /// The last head to judge found the lock *full*: it had no time for one more thread.
 /// Only [`tactics`] go by this, so either value is safe.
 pub(super) const FULL: u8 = 64;
-/// The line may have [`sharers`](super::sharers).
+/// The queue may have [`sharers`](super::sharers).
 pub(super) const SHARERS: u8 = 128;
-/// The flags that last while the line is empty, and that a plain unlock need not count for.
+/// The flags that last while the queue is empty, and that a plain unlock need not count for.
 const LASTING: u8 = NOTIFIED | LIST_ASLEEP | FULL | SHARERS;
 
 /// The holder reads the clock when the count of overtakes is a power of two or
@@ -160,9 +160,9 @@ impl<P: Policy> Lock<P> {
         }
     }
 
-    /// Puts `ticket` in `line`, which is ours. Returns whether it is the head.
-    pub(super) fn draw(&self, line: &mut Line, ticket: Pin<&Place<Waiter>>) -> bool {
-        let is_head = ticket.join(line);
+    /// Puts `ticket` in `queue`, which is ours. Returns whether it is the head.
+    pub(super) fn draw(&self, queue: &mut Queue, ticket: Pin<&Place<Waiter>>) -> bool {
+        let is_head = ticket.join(queue);
         if is_head {
             self.start_turn(&ticket, QUEUED);
         }
@@ -170,7 +170,7 @@ impl<P: Policy> Lock<P> {
     }
 
     pub(crate) fn count_tickets(&self) -> usize {
-        Line::of(self).tickets().count()
+        Queue::of(self).tickets().count()
     }
 
     /// Needs the latch.
@@ -180,7 +180,7 @@ impl<P: Policy> Lock<P> {
         self.set_flags(flags);
     }
 
-    /// Replaces the flags that are about the line. Needs the latch.
+    /// Replaces the flags that are about the queue. Needs the latch.
     pub(super) fn set_flags(&self, flags: u8) {
         self.flags.store(flags | (self.flags.load(Relaxed) & LASTING), SeqCst);
     }
@@ -199,17 +199,17 @@ impl<P: Policy> Lock<P> {
         }
     }
 
-    /// Takes `ticket` out of the line and promotes the next. `held` says whether
+    /// Takes `ticket` out of the queue and promotes the next. `held` says whether
     /// the caller holds the lock; the result says whether it does now.
     pub(super) fn leave(&self, ticket: &Place<Waiter>, held: bool) -> bool {
         hints::note_contention();
-        let mut line = Line::of(self);
-        if ticket.leave(&mut line) != Left::Head {
+        let mut queue = Queue::of(self);
+        if ticket.leave(&mut queue) != Left::Head {
             return false;
         }
         let held = held || self.try_lock_as_head(); // Invariant 3.
         let is_timed = held && !Self::IS_FIFO;
-        match line.head() {
+        match queue.head() {
             None if is_timed && sys::has_other_cpus() => {
                 self.overtakes.store(0, Relaxed);
                 self.set_flags(TIMED);
@@ -220,25 +220,29 @@ impl<P: Policy> Lock<P> {
                 // The next head inherits what is left of this turn. With a new turn, a stream
                 // of heads that time out could put off the hand-over for ever.
                 next.data.turn_start.set(ticket.data.turn_start.get());
-                line.wake(next); // Invariant 5.
+                queue.wake(next); // Invariant 5.
             }
         }
         if is_timed {
             let reserved_at = ticket.data.reserved_at.get();
-            self.with_costs(&mut line, |costs| costs.begin_cold_section(reserved_at, sys::now()));
+            self.with_costs(&mut queue, |costs| costs.begin_cold_section(reserved_at, sys::now()));
         }
         held
     }
 
-    pub(super) fn with_costs<R>(&self, line: &mut Line, action: impl FnOnce(&mut Costs) -> R) -> R {
-        line.with_state(|costs| action(costs.of(core::ptr::from_ref(self).addr())))
+    pub(super) fn with_costs<R>(
+        &self,
+        queue: &mut Queue,
+        action: impl FnOnce(&mut Costs) -> R,
+    ) -> R {
+        queue.with_state(|costs| action(costs.of(core::ptr::from_ref(self).addr())))
     }
 
     /// When the turn that the head is waiting out ends. No advice can make it outlast `TURN`.
-    pub(super) fn end_of_turn(&self, line: &mut Line) -> Option<Instant> {
-        let advised = tactics::turn(self.with_costs(line, |costs| costs.hand_over));
+    pub(super) fn end_of_turn(&self, queue: &mut Queue) -> Option<Instant> {
+        let advised = tactics::turn(self.with_costs(queue, |costs| costs.hand_over));
         let advised = sys::overrule(Duration::from_nanos(advised), &[Duration::MAX], 0);
-        line.head()?.data.turn_start.get()?.checked_add(advised.min(P::TURN?))
+        queue.head()?.data.turn_start.get()?.checked_add(advised.min(P::TURN?))
     }
 
     /// # Safety
@@ -280,19 +284,19 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     fn release_and_wake(&self) {
-        let mut line = Line::of(self);
+        let mut queue = Queue::of(self);
         let flags = self.flags.load(Relaxed);
         if flags & LIST_ASLEEP != 0 {
-            self.let_notified_go(&mut line);
+            self.let_notified_go(&mut queue);
         }
         if flags & ASLEEP != 0 {
-            self.wake_head(line, FREE);
+            self.wake_head(queue, FREE);
         } else {
             self.state.store(FREE, Release);
         }
     }
 
-    // This is the fast path while threads wait in line. Every call in it is a tail call,
+    // This is the fast path while threads wait in the queue. Every call in it is a tail call,
     // so that it need not save any registers.
     #[inline(never)]
     fn unlock_counting(&self) {
@@ -315,15 +319,15 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     fn unlock_by_the_clock(&self, count: u16) {
-        let (now, mut line) = (sys::now(), Line::of(self));
+        let (now, mut queue) = (sys::now(), Queue::of(self));
         if count == 0 {
-            self.with_costs(&mut line, |costs| costs.end_cold_section(now));
+            self.with_costs(&mut queue, |costs| costs.end_cold_section(now));
         }
-        if line.head().is_none() {
+        if queue.head().is_none() {
             self.set_flags(0); // The timing that `TIMED` asked for is done.
         }
-        let is_turn_over = self.end_of_turn(&mut line).is_some_and(|end| now >= end);
-        drop(line);
+        let is_turn_over = self.end_of_turn(&mut queue).is_some_and(|end| now >= end);
+        drop(queue);
         if is_turn_over { self.end_turn() } else { self.overtake(count) }
     }
 
@@ -346,22 +350,22 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     pub(crate) unsafe fn hand_over(&self, prepare: impl FnOnce(bool)) {
-        let mut line = Line::of(self);
+        let mut queue = Queue::of(self);
         if self.flags.load(Relaxed) & NOTIFIED != 0 {
-            self.queue_notified(&mut line);
+            self.queue_notified(&mut queue);
         }
-        if let Some(head) = line.head() {
+        if let Some(head) = queue.head() {
             head.data.reserved_at.set(P::TURN.map(|_| sys::now()));
         }
         // A sharer that has been served needs no lock, and may be long in getting a CPU.
-        let next = line.tickets().find(|ticket| !ticket.data.is_served()).map(|it| it.data.role);
+        let next = queue.tickets().find(|ticket| !ticket.data.is_served()).map(|it| it.data.role);
         prepare(next == Some(Role::Writer));
-        self.wake_head(line, if next.is_some() { RESERVED } else { FREE });
+        self.wake_head(queue, if next.is_some() { RESERVED } else { FREE });
     }
 
     /// Ends an unlock by storing `for_head`, or `FREE` if there is no head after all.
-    fn wake_head(&self, line: Line, for_head: u8) {
-        let head = line.head();
+    fn wake_head(&self, queue: Queue, for_head: u8) {
+        let head = queue.head();
         if head.is_some() {
             self.flags.fetch_and(!ASLEEP, Relaxed);
         } else {
@@ -371,7 +375,7 @@ impl<P: Policy> Lock<P> {
         }
         self.state.store(head.map_or(FREE, |_| for_head), Release);
         if let Some(head) = head {
-            line.wake(head);
+            queue.wake(head);
         }
     }
 }

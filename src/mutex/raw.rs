@@ -39,7 +39,7 @@ impl<P: Policy> Lock<P> {
 
 // SAFETY: only the thread that moves the state to `HELD` gets a guard, with
 // Acquire; only it moves the state on, with Release. Waiters borrow the lock,
-// so when it can be moved or dropped, its line is empty.
+// so when it can be moved or dropped, its queue is empty.
 unsafe impl<P: Policy> lock_api::RawMutex for RawMutex<P> {
     const INIT: Self = Self(Lock::new());
 

@@ -1,7 +1,7 @@
 //! Waiters that the holder can serve without giving them the lock, such as readers.
 //!
-//! A *sharer* waits in the line like any ticket. The holder may serve all sharers at once:
-//! it takes those behind the head out of the line, and tells a head to leave by itself.
+//! A *sharer* waits in the queue like any ticket. The holder may serve all sharers at once:
+//! it takes those behind the head out of the queue, and tells a head to leave by itself.
 //! Those that are *owed* a share get one from the holder, and the others are only woken.
 //!
 //! Invariant: outside the latch, `SHARERS` is set if a ticket's stage is `SHARER`.
@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use super::policy::Policy;
 use super::protocol::{Lock, SHARERS};
-use super::waiter::{Line, Role, SERVED, SHARER, TAKEN_OUT, Waiter};
+use super::waiter::{Queue, Role, SERVED, SHARER, TAKEN_OUT, Waiter};
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::ticket::{Chain, Place, Spin, Ticket};
 
@@ -34,21 +34,21 @@ impl Drop for Batch {
 
 impl<P: Policy> Lock<P> {
     /// Draws a ticket as a sharer, and waits unless it then `serves_itself`. That runs under
-    /// the latch, once a later `serve_sharers` is sure to look at the line.
-    pub(crate) fn share_in_line(
+    /// the latch, once a later `serve_sharers` is sure to look at the queue.
+    pub(crate) fn share_in_queue(
         &self,
         is_owed: bool,
         deadline: Option<Instant>,
         serves_itself: impl FnOnce() -> bool,
     ) -> Outcome {
         let place = pin!(Place::new(Waiter::sharer(is_owed)));
-        let (ticket, mut line) = (place.into_ref(), Line::of(self));
+        let (ticket, mut queue) = (place.into_ref(), Queue::of(self));
         self.flags.fetch_or(SHARERS, Relaxed);
         if serves_itself() {
             return Outcome { has_share: true, holds_lock: false };
         }
-        let is_head = self.draw(&mut line, ticket);
-        drop(line);
+        let is_head = self.draw(&mut queue, ticket);
+        drop(queue);
         let is_woken = is_head || ticket.signal.wait(Spin::NONE, deadline);
         let held = is_woken && !ticket.data.is_served() && self.wait_as_head(&ticket, deadline);
         let holds_lock = self.leave(&ticket, held);
@@ -68,24 +68,24 @@ impl<P: Policy> Lock<P> {
     /// If it `is_fair`, each is owed one. The caller holds the lock.
     #[cold]
     pub(crate) fn serve_sharers(&self, is_fair: bool, serve: impl FnOnce(u32)) -> Batch {
-        let mut line = Line::of(self);
+        let mut queue = Queue::of(self);
         self.flags.fetch_and(!SHARERS, Relaxed);
         let is_waiting = |waiter: &Waiter| waiter.role == Role::Sharer && !waiter.is_served();
         let mut owed = 0;
-        for waiter in line.tickets().map(|ticket| &ticket.data).filter(|waiter| is_waiting(waiter))
+        for waiter in queue.tickets().map(|ticket| &ticket.data).filter(|waiter| is_waiting(waiter))
         {
             waiter.is_owed.set(is_fair || waiter.is_owed.get());
             owed += u32::from(waiter.is_owed.get());
         }
         serve(owed);
-        if let Some(head) = line.head().filter(|head| is_waiting(&head.data)) {
+        if let Some(head) = queue.head().filter(|head| is_waiting(&head.data)) {
             head.data.stage.store(SERVED, Relaxed);
-            line.wake(head);
+            queue.wake(head);
         }
         let takes = |waiter: &Waiter| {
             is_waiting(waiter).then(|| waiter.stage.store(TAKEN_OUT, Relaxed)).is_some()
         };
-        // SAFETY: see `share_in_line`, which waits to be woken if its stage is `TAKEN_OUT`.
-        Batch(unsafe { line.take_out(usize::MAX, takes) })
+        // SAFETY: see `share_in_queue`, which waits to be woken if its stage is `TAKEN_OUT`.
+        Batch(unsafe { queue.take_out(usize::MAX, takes) })
     }
 }

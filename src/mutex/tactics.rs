@@ -4,13 +4,13 @@
 //! wrong guess here costs time and nothing else. The models check that, with any advice.
 //!
 //! Two kinds of load want opposite things. If threads spend their time outside the lock,
-//! every CPU should run one, and the line should be empty. If one thread alone gets more
+//! every CPU should run one, and the queue should be empty. If one thread alone gets more
 //! done than several that pass the data around, the lock is *full*, and the others should
 //! sleep. A thread is *heavy* if it has lately met contention, and otherwise *light*. Four
 //! rules move threads between the two states:
 //!
 //! 1. The head judges whether the lock is full. If so, it waits out the turn.
-//! 2. While the lock is full, heavy threads queue at once. While it has no line, now and
+//! 2. While the lock is full, heavy threads queue at once. While it has no queue, now and
 //!    then one of them queues to judge it.
 //! 3. Any other thread is a *racer*, which spins, then yields, and then queues.
 //! 4. Unless the lock is full, a light racer yields only while yields have been cheap. Heavy
@@ -24,8 +24,8 @@ use crate::jitter;
 /// The shortest gap between two looks. The failed try took the cache line from the
 /// holder, who needs it to unlock.
 const SHORTEST_GAP: u64 = 60;
-/// A look takes the line from the holder too, so each gap is this share of the wait so far.
-/// A line is a sign of many racers, and then each gap is as long as the whole wait so far.
+/// A look takes the queue from the holder too, so each gap is this share of the wait so far.
+/// A queue is a sign of many racers, and then each gap is as long as the whole wait so far.
 const GAP_SHARE: u64 = 4;
 /// Looks that are this far apart cost the holder a few percent at most.
 const LONGEST_GAP: u64 = 8_000;
@@ -82,7 +82,7 @@ pub(super) struct Racer {
 pub(crate) enum Wants {
     #[default]
     Lock,
-    /// To be served as one of the [`sharers`](super::sharers), which never wait long in line.
+    /// To be served as one of the [`sharers`](super::sharers), which never wait long in the queue.
     Share,
     /// The same, after being woken to try again. It only spins.
     ShareAgain,
@@ -94,7 +94,7 @@ pub(super) struct FirstSight {
     /// How long ago this thread last met contention.
     pub(super) since_contention: u64,
     pub(super) is_full: bool,
-    pub(super) has_line: bool,
+    pub(super) has_queue: bool,
     pub(super) is_timed: bool,
     pub(super) is_fifo: bool,
     pub(super) random: u64,
@@ -112,7 +112,7 @@ impl Racer {
     pub(super) fn begin(sight: FirstSight) -> (Self, Advice) {
         let is_heavy = sight.since_contention < HEAVY && sight.wants != Wants::ShareAgain;
         let probes =
-            !sight.has_line && !sight.is_fifo && sight.random.is_multiple_of(CALLS_PER_PROBE);
+            !sight.has_queue && !sight.is_fifo && sight.random.is_multiple_of(CALLS_PER_PROBE);
         if is_heavy && (sight.is_full || probes) {
             return (Self::default(), Advice::Rest);
         }
@@ -120,7 +120,7 @@ impl Racer {
         let racer = Self {
             waited: 0,
             spin: if yields_early { SHORT_SPIN } else { SPIN },
-            gap_share: if sight.has_line { 1 } else { GAP_SHARE },
+            gap_share: if sight.has_queue { 1 } else { GAP_SHARE },
             yields_left: if is_heavy || sight.wants == Wants::Lock { YIELDS } else { 0 },
             is_wary: !(is_heavy || sight.is_full || yields_early),
         };
@@ -222,12 +222,12 @@ mod tests {
             (1..pauses).contains(&steps(FirstSight { is_timed: true, ..Default::default() }).0)
         );
         assert!(
-            (1..pauses).contains(&steps(FirstSight { has_line: true, ..Default::default() }).0)
+            (1..pauses).contains(&steps(FirstSight { has_queue: true, ..Default::default() }).0)
         );
     }
 
     #[test]
-    fn a_full_lock_sends_heavy_threads_to_the_line_and_lets_light_ones_yield() {
+    fn a_full_lock_sends_heavy_threads_to_the_queue_and_lets_light_ones_yield() {
         let does = |(since_contention, is_full)| {
             let (pauses, yields) =
                 steps(FirstSight { since_contention, is_full, ..Default::default() });

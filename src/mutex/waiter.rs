@@ -10,7 +10,7 @@ use crate::ticket::{self, Latched, Signal};
 pub(super) const LET_GO: u8 = 0;
 pub(super) const RACING: u8 = 1;
 pub(super) const LISTED: u8 = 2;
-pub(super) const IN_LINE: u8 = 3;
+pub(super) const IN_QUEUE: u8 = 3;
 // The stages of a sharer: waiting, served as head, and served from further back.
 pub(super) const SHARER: u8 = 4;
 pub(super) const SERVED: u8 = 5;
@@ -25,7 +25,7 @@ pub(crate) enum Role {
     Sharer,
 }
 
-/// The latch of the mutex's line guards every field.
+/// The latch of the mutex's queue guards every field.
 pub(crate) struct Waiter {
     /// When the turn that this ticket waits out as head began.
     pub(super) turn_start: Latched<Option<Instant>>,
@@ -40,9 +40,9 @@ pub(crate) struct Waiter {
 // SAFETY: see above.
 unsafe impl Sync for Waiter {}
 
-ticket::lines!(Waiter, woken by Signal, beside Costs);
+ticket::queues!(Waiter, woken by Signal, beside Costs);
 
-pub(super) type Line = ticket::Line<Waiter>;
+pub(super) type Queue = ticket::Queue<Waiter>;
 
 impl Waiter {
     pub(crate) const fn new(role: Role) -> Self {

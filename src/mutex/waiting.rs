@@ -1,4 +1,4 @@
-//! The waiter's half of the [`protocol`](super::protocol): racing, and waiting in line.
+//! The waiter's half of the [`protocol`](super::protocol): racing, and waiting in the queue.
 //!
 //! Both loops look at the lock, ask [`tactics`] for advice, and follow it. Whatever the
 //! advice is, they keep to these limits:
@@ -19,7 +19,7 @@ use super::hints;
 use super::policy::Policy;
 use super::protocol::{ASLEEP, DUE, FREE, FULL, Lock, QUEUED, RESERVED, UNLOCKING};
 use super::tactics::{self, Advice, FirstSight, HeadSight, Racer, RacerSight, Wants};
-use super::waiter::{Line, Role, Waiter};
+use super::waiter::{Queue, Role, Waiter};
 use crate::jitter::nanos;
 use crate::sys::{self, atomic::Ordering::Relaxed};
 use crate::ticket::{self, Place, Spin, Ticket, has_passed};
@@ -53,7 +53,7 @@ impl<P: Policy> Lock<P> {
     }
 
     pub(crate) fn lock_contended_as(&self, role: Role, deadline: Option<Instant>) -> bool {
-        self.race(deadline) || (!has_passed(deadline) && self.lock_in_line(role, deadline))
+        self.race(deadline) || (!has_passed(deadline) && self.lock_in_queue(role, deadline))
     }
 
     /// Competes for the lock without a ticket. Returns whether it got it.
@@ -81,7 +81,7 @@ impl<P: Policy> Lock<P> {
         let (mut racer, mut advice) = Racer::begin(FirstSight {
             since_contention: hints::note_contention(),
             is_full: flags & FULL != 0,
-            has_line: flags & QUEUED != 0,
+            has_queue: flags & QUEUED != 0,
             wants,
             is_timed: deadline.is_some(),
             is_fifo: Self::IS_FIFO,
@@ -116,17 +116,17 @@ impl<P: Policy> Lock<P> {
     }
 
     /// Draws a ticket and waits. Returns `false` only once `deadline` is past.
-    pub(crate) fn lock_in_line(&self, role: Role, deadline: Option<Instant>) -> bool {
+    pub(crate) fn lock_in_queue(&self, role: Role, deadline: Option<Instant>) -> bool {
         let place = pin!(Place::new(Waiter::new(role)));
         let ticket = place.into_ref();
-        let is_head = self.draw(&mut Line::of(self), ticket);
-        let held = (is_head || ticket.signal.wait(Self::spin_in_line(), deadline))
+        let is_head = self.draw(&mut Queue::of(self), ticket);
+        let held = (is_head || ticket.signal.wait(Self::spin_in_queue(), deadline))
             && self.wait_as_head(&ticket, deadline);
         self.leave(&ticket, held)
     }
 
     /// How a ticket behind the head waits before it sleeps. In strict order it will soon be head.
-    pub(super) fn spin_in_line() -> Spin {
+    pub(super) fn spin_in_queue() -> Spin {
         Spin::NONE.then_yield(if Self::IS_FIFO { ticket::YIELDS_PER_SLEEP } else { 0 })
     }
 
@@ -136,9 +136,9 @@ impl<P: Policy> Lock<P> {
         let watches = sys::has_other_cpus() || Self::IS_FIFO;
         let (mut turn_ends, mut cold_section) = (None, 0);
         if P::TURN.is_some() || sys::has_other_cpus() {
-            let mut line = Line::of(self);
-            turn_ends = self.end_of_turn(&mut line);
-            cold_section = self.with_costs(&mut line, |costs| costs.cold_section);
+            let mut queue = Queue::of(self);
+            turn_ends = self.end_of_turn(&mut queue);
+            cold_section = self.with_costs(&mut queue, |costs| costs.cold_section);
         }
         let mut alarm = Alarm::new();
         loop {

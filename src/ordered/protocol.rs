@@ -1,7 +1,7 @@
 //! A lock whose waiters stand in order of age, and whose owner can be asked to go.
 //!
 //! `word` points to the owner's ticket, with two flags in its low bits. A free lock
-//! may be taken by anyone. Only the head of the line, its oldest waiter, judges the
+//! may be taken by anyone. Only the head of the queue, its oldest waiter, judges the
 //! owner, and the others wait for someone older than themselves.
 //!
 //! Invariants:
@@ -24,7 +24,7 @@ use core::ptr;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use crate::sys::{self, Checkpoint};
-use crate::ticket::{self, Line, Place, Signal, Spin, Ticket};
+use crate::ticket::{self, Place, Queue, Signal, Spin, Ticket};
 
 const WATCHED: usize = 1;
 const OWED: usize = 2;
@@ -37,7 +37,7 @@ pub(super) struct Contender {
     pub(super) is_wounded: AtomicBool,
 }
 
-ticket::lines!(Contender, woken by Signal);
+ticket::queues!(Contender, woken by Signal);
 
 type Me = Ticket<Contender>;
 
@@ -87,9 +87,9 @@ impl Lock {
         Self { word: AtomicPtr::new(ptr::null_mut()), checkpoint: Checkpoint::new() }
     }
 
-    fn line(&self) -> Line<Contender> {
+    fn queue(&self) -> Queue<Contender> {
         self.checkpoint.pass();
-        Line::of(self)
+        Queue::of(self)
     }
 
     #[inline]
@@ -107,35 +107,35 @@ impl Lock {
         ptr::eq(owner_in(self.word.load(Relaxed)), me)
     }
 
-    /// Waits in line. Returns `false` if the rule says to restart instead.
+    /// Waits in the queue. Returns `false` if the rule says to restart instead.
     ///
     /// # Safety
     ///
     /// `place` outlives its ownership of any lock.
     #[cold]
-    pub(super) unsafe fn acquire_in_line(
+    pub(super) unsafe fn acquire_in_queue(
         &self,
         place: Pin<&Place<Contender>>,
         stance: Stance,
     ) -> bool {
         let me = &**place;
         let birth = me.data.birth();
-        let mut line = self.line();
-        let displaced = line.head().filter(|head| birth < head.data.birth());
+        let mut queue = self.queue();
+        let displaced = queue.head().filter(|head| birth < head.data.birth());
         if let Some(head) = displaced.filter(|_| !stance.wounds) {
-            line.wake(head); // Invariant 5.
+            queue.wake(head); // Invariant 5.
         }
-        place.join_ahead(&mut line, |other| birth < other.birth());
+        place.join_ahead(&mut queue, |other| birth < other.birth());
 
         let mut looks = 0;
         let is_owner = loop {
-            let is_head = line.is_head(me);
+            let is_head = queue.is_head(me);
             let flags = if looks > stance.patience { WATCHED | OWED } else { WATCHED };
-            let may_wait = match is_head.then(|| self.take_or_watch(&line, me, flags)) {
+            let may_wait = match is_head.then(|| self.take_or_watch(&queue, me, flags)) {
                 Some(None) => break true,
                 Some(Some(owner)) if birth < owner.data.birth() => {
                     if stance.wounds && !owner.data.is_wounded.swap(true, Relaxed) {
-                        line.wake(owner);
+                        queue.wake(owner);
                     }
                     true
                 }
@@ -146,16 +146,16 @@ impl Lock {
             if stance.holds_locks && (!may_wait || me.data.is_wounded.load(Relaxed)) {
                 break false;
             }
-            drop(line);
+            drop(queue);
             // The signal orders a wound before our next look.
             me.signal.wait(Spin::NONE, None);
-            line = self.line();
+            queue = self.queue();
             looks += u32::from(is_head);
         };
 
-        place.leave(&mut line);
-        if is_owner && line.head().is_some() {
-            self.take_or_watch(&line, me, WATCHED); // Invariant 2.
+        place.leave(&mut queue);
+        if is_owner && queue.head().is_some() {
+            self.take_or_watch(&queue, me, WATCHED); // Invariant 2.
         }
         is_owner
     }
@@ -163,7 +163,7 @@ impl Lock {
     /// Takes the lock, or else sets `flags` and returns its owner.
     fn take_or_watch<'a>(
         &self,
-        _latch: &'a Line<Contender>,
+        _latch: &'a Queue<Contender>,
         me: &Me,
         flags: usize,
     ) -> Option<&'a Me> {
@@ -193,12 +193,12 @@ impl Lock {
 
     #[cold]
     fn release_watched(&self) {
-        let line = self.line();
+        let queue = self.queue();
         let is_owed = self.word.load(Relaxed).addr() & OWED != 0;
-        let heir = line.head().filter(|_| is_owed);
+        let heir = queue.head().filter(|_| is_owed);
         self.word.swap(heir.map_or(ptr::null_mut(), |heir| word_of(heir, WATCHED)), Release);
-        if let Some(head) = line.head() {
-            line.wake(head);
+        if let Some(head) = queue.head() {
+            queue.wake(head);
         }
     }
 }

@@ -118,7 +118,7 @@ impl State {
         }
         // SAFETY: the state never moves, and `run` releases every lock before it is dropped.
         let is_owner = unsafe {
-            entry.lock.acquire_in_line(
+            entry.lock.acquire_in_queue(
                 Pin::new_unchecked(&self.me),
                 Stance { wounds: self.wounds, holds_locks, patience: self.patience },
             )

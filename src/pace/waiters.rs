@@ -23,7 +23,7 @@ pub(super) type Id = u64;
 
 #[derive(Debug, Default)]
 pub(super) struct Waiters {
-    line: BTreeMap<Id, Waiter>,
+    queue: BTreeMap<Id, Waiter>,
     arrivals: Id,
     /// The tokens of all the waiters.
     owed: u64,
@@ -60,13 +60,13 @@ impl Waiters {
         self.owed += u64::from(tokens);
         self.joined = self.joined.wrapping_add(tokens.into());
         let waiter = Waiter { tokens, position: self.joined, random: sys::entropy(), timer: None };
-        self.line.insert(self.arrivals, waiter);
+        self.queue.insert(self.arrivals, waiter);
         self.arrivals
     }
 
     /// Takes a waiter out. Returns its tokens, unless it had been released.
     pub(super) fn leave(&mut self, id: Id) -> Option<u32> {
-        let waiter = self.line.remove(&id)?;
+        let waiter = self.queue.remove(&id)?;
         self.owed -= u64::from(waiter.tokens);
         // Dropping a waker can run any code, so that too waits for the lock's release.
         self.to_wake.extend(waiter.timer.map(|(_, waker)| waker));
@@ -75,7 +75,7 @@ impl Waiters {
 
     /// Releases all that are due by `now`, and upholds invariant 3.
     pub(super) fn release(&mut self, level: Level, now: u64) {
-        while let Some(mut first) = self.line.first_entry() {
+        while let Some(mut first) = self.queue.first_entry() {
             let (id, first) = (*first.key(), first.get_mut());
             let due = first.due(level, self.owed - u64::from(first.tokens));
             if due > now {
@@ -89,7 +89,7 @@ impl Waiters {
     /// Returns the time for which `id` must have a timer, or `None` if it is released.
     /// The time is too late by the tokens of any that have left between it and the first.
     pub(super) fn due(&self, id: Id, level: Level) -> Option<u64> {
-        let (waiter, (_, first)) = self.line.get(&id).zip(self.line.first_key_value())?;
+        let (waiter, (_, first)) = self.queue.get(&id).zip(self.queue.first_key_value())?;
         let behind_first = self.owed - u64::from(first.tokens);
         let behind = behind_first.saturating_sub(waiter.position.wrapping_sub(first.position));
         Some(waiter.due(level, behind).max(first.due(level, behind_first)))
@@ -97,6 +97,6 @@ impl Waiters {
 
     /// Records the timer of `id`. Returns the waker that is no longer needed.
     pub(super) fn set_timer(&mut self, id: Id, due: u64, waker: Waker) -> Option<Waker> {
-        self.line.get_mut(&id)?.timer.replace((due, waker)).map(|(_, old)| old)
+        self.queue.get_mut(&id)?.timer.replace((due, waker)).map(|(_, old)| old)
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! A writer or an upgradable reader holds the gate throughout. A plain reader needs only a
 //! *badge*, which is either one in the word's count or a [slot](super::slots). A reader that
-//! is refused waits in the gate's line. Whoever ends a write, or gets the gate only to read,
-//! *admits* every reader in that line. The first time, that only wakes a reader to try again,
+//! is refused waits in the gate's queue. Whoever ends a write, or gets the gate only to read,
+//! *admits* every reader in that queue. The first time, that only wakes a reader to try again,
 //! because a writer would have to wait for a sleeper that had a badge. If it is refused
 //! again, its second ticket gets a badge. A fair unlock gives every ticket one.
 //!
@@ -20,7 +20,7 @@
 //!
 //! 1. Only the gate's holder changes the mode. It leaves it `OPEN`, unless a fair unlock reserves
 //!    the gate and a writer is next. Then the mode is `DRAINING`, so that no new reader gets in
-//!    first, and a reader that gets the gate on its way out of the line passes it on.
+//!    first, and a reader that gets the gate on its way out of the queue passes it on.
 //! 2. In `WRITING` there is no badge, and nobody else writes the word. So a write ends with
 //!    plain stores.
 //! 3. A slot is a badge only while its group's bit is set in the word. The bits are cleared
@@ -28,8 +28,8 @@
 //! 4. A reader fills its slot and then loads the word, and a writer leaves `OPEN` and then
 //!    loads the slots. All four are `SeqCst`, so at least one sees the other.
 //! 5. Badges are alike, so a reader may give back another than the one it took.
-//! 6. No reader sleeps in line while the gate's holder only reads. Such a holder admits the
-//!    readers that are there, and a reader looks at the word again once it is in line.
+//! 6. No reader sleeps in the queue while the gate's holder only reads. Such a holder admits the
+//!    readers that are there, and a reader looks at the word again once it is in the queue.
 //! 7. Each call that adds a read guard checks the count first, while it can still panic. So the
 //!    count passes [`MOST_READERS`] only by the threads that are on their way in.
 
@@ -184,13 +184,13 @@ impl<P: Policy> Lock<P> {
             || self.try_read_quickly() || self.try_read_slowly(self.word.load(Relaxed), read);
         [(Wants::Share, false), (Wants::ShareAgain, true)].into_iter().any(|(wants, is_owed)| {
             self.gate.race_for(wants, deadline, is_open, try_read)
-                || (!has_passed(deadline) && self.read_in_line(read, is_owed, deadline))
+                || (!has_passed(deadline) && self.read_in_queue(read, is_owed, deadline))
         })
     }
 
     /// Returns whether it has a badge. One that `is_owed` has, unless `deadline` is past.
-    fn read_in_line(&self, read: Read, is_owed: bool, deadline: Option<Instant>) -> bool {
-        let outcome = self.gate.share_in_line(is_owed, deadline, || {
+    fn read_in_queue(&self, read: Read, is_owed: bool, deadline: Option<Instant>) -> bool {
+        let outcome = self.gate.share_in_queue(is_owed, deadline, || {
             fence(SeqCst); // Invariant 6. Pairs with the fence in `keep_gate`.
             let words = core::iter::repeat_with(|| self.word.load(Relaxed));
             words.take_while(|&word| self.may_count(word, read)).any(|word| self.try_count(word, 0))
@@ -219,7 +219,7 @@ impl<P: Policy> Lock<P> {
         }
     }
 
-    /// Admits the readers in line and releases the gate. One that this misses will be woken as head.
+    /// Admits the readers in the queue and releases the gate. One that this misses will be woken as head.
     ///
     /// # Safety
     ///
@@ -265,7 +265,7 @@ impl<P: Policy> Lock<P> {
         unsafe { self.gate.hand_over(set_mode) }
     }
 
-    /// Ends a write. The readers in line get in, and then the first other waiter.
+    /// Ends a write. The readers in the queue get in, and then the first other waiter.
     ///
     /// # Safety
     ///

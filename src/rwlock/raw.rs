@@ -85,7 +85,7 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
 }
 
 // SAFETY: a writer holds the gate and has seen every badge gone, and no reader gets one until
-// the write has ended with Release. Waiters borrow the lock, so its lines are empty when it moves.
+// the write has ended with Release. Waiters borrow the lock, so its queues are empty when it moves.
 unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<RECURSIVE, P> {
     const INIT: Self = Self(Lock::new());
 

@@ -103,7 +103,7 @@ impl<P> Lock<P> {
         self.lock_contended(deadline)
     }
 
-    pub(crate) fn lock_in_line(&self, _: Role, deadline: Option<Instant>) -> bool {
+    pub(crate) fn lock_in_queue(&self, _: Role, deadline: Option<Instant>) -> bool {
         self.lock_contended(deadline)
     }
 

@@ -1,21 +1,21 @@
-//! Taking several tickets out of a line, to deal with them once it is closed.
+//! Taking several tickets out of a queue, to deal with them once it is closed.
 
 use core::ptr::NonNull;
 
-use super::{Kind, Line, Ticket};
+use super::{Kind, Queue, Ticket};
 
-/// Tickets that are in no line, in their old order. It is done with each one that it yields.
+/// Tickets that are in no queue, in their old order. It is done with each one that it yields.
 pub(crate) struct Chain<T: Kind> {
     first: NonNull<Ticket<T>>,
     length: usize,
 }
 
-impl<T: Kind> Line<T> {
+impl<T: Kind> Queue<T> {
     /// Takes out the tickets that it `takes`, from the head on, until it has `at_most`.
     ///
     /// # Safety
     ///
-    /// Each of them stays alive, and joins no line, until the chain has yielded it.
+    /// Each of them stays alive, and joins no queue, until the chain has yielded it.
     pub(crate) unsafe fn take_out(
         &mut self,
         at_most: usize,
@@ -25,7 +25,7 @@ impl<T: Kind> Line<T> {
         let (mut next, mut last_taken) = (self.link_to_head().get(), None::<&Ticket<T>>);
         let end = self.head().map(|head| head.ahead.get());
         while let Some(pointer) = next.filter(|_| chain.length < at_most) {
-            // SAFETY: it is in this line.
+            // SAFETY: it is in this queue.
             let ticket = unsafe { pointer.as_ref() };
             next = (next != end).then(|| ticket.behind.get());
             if takes(&ticket.data) {

@@ -1,24 +1,24 @@
-//! Waiting in line: FIFO queues of tickets that live with their owners.
+//! Waiting in the queue: FIFO queues of tickets that live with their owners.
 //!
 //! A ticket is a node in a doubly linked ring, not a number. So drawing one
 //! allocates nothing, no counter can wrap, and leaving from any position takes
 //! constant time and leaves nothing behind.
 //!
-//! One [`Queues`] holds a line for each key. Only the head of a line is in the
-//! [`tree`] of keys, so finding a line never walks past another's waiters.
+//! One [`Queues`] holds a queue for each key. Only the head of a queue is in the
+//! [`tree`] of keys, so finding a queue never walks past another's waiters.
 //!
 //! Every primitive keeps its `Queues` in a static table, and not in itself. So it
-//! stays small, it can be freed while its last user is still closing the line, and
+//! stays small, it can be freed while its last user is still closing the queue, and
 //! a forked child can forget the tickets of the threads that it does not have.
 //!
 //! A waiter owns its ticket through a [`Place`]. Its [`Kind`] says what the ticket carries,
-//! how it is woken, and which table has its lines.
+//! how it is woken, and which table has its queues.
 //!
 //! Invariants:
 //!
-//! 1. Links are read and written only through a [`Line`], which holds the latch.
-//! 2. A ticket stays alive and in place for as long as it is in a line.
-//! 3. Hence a `Line` may touch any of its tickets. Once it is closed, only their
+//! 1. Links are read and written only through a [`Queue`], which holds the latch.
+//! 2. A ticket stays alive and in place for as long as it is in a queue.
+//! 3. Hence a `Queue` may touch any of its tickets. Once it is closed, only their
 //!    addresses may be used, as futex keys.
 
 mod chain;
@@ -47,11 +47,11 @@ use crate::sys::UnsafeCell;
 /// A pointer to a ticket, or the end of a chain.
 type Link<T> = Latched<Option<NonNull<Ticket<T>>>>;
 
-/// What a ticket carries. Implement it with [`lines`].
+/// What a ticket carries. Implement it with [`queues`].
 pub(crate) trait Kind: Sized + Sync + 'static {
     /// How the owner is woken.
     type Signal: Waking;
-    /// What each latch of the table guards besides its lines.
+    /// What each latch of the table guards besides its queues.
     type State: Default + Send;
 
     fn queues_at(address: usize) -> &'static Queues<Self>;
@@ -66,7 +66,7 @@ pub(crate) trait Waking {
 
     /// # Safety
     ///
-    /// The caller holds the latch of the ticket's line.
+    /// The caller holds the latch of the ticket's queue.
     unsafe fn begin_wake(&self) -> Option<Self::Wake>;
 }
 
@@ -81,11 +81,11 @@ impl Waking for () {
     }
 }
 
-/// One waiter's node in a line, and what others need to know about it.
+/// One waiter's node in a queue, and what others need to know about it.
 pub(crate) struct Ticket<T: Kind> {
     pub(crate) signal: T::Signal,
     pub(crate) data: T,
-    is_in_line: Latched<bool>,
+    is_in_queue: Latched<bool>,
     key: Latched<usize>,
     behind: Latched<NonNull<Self>>,
     ahead: Latched<NonNull<Self>>,
@@ -98,7 +98,7 @@ impl<T: Kind> Ticket<T> {
         Self {
             signal: T::Signal::NEW,
             data,
-            is_in_line: Latched::new(false),
+            is_in_queue: Latched::new(false),
             key: Latched::new(0),
             behind: Latched::new(NonNull::dangling()),
             ahead: Latched::new(NonNull::dangling()),
@@ -108,7 +108,7 @@ impl<T: Kind> Ticket<T> {
 }
 
 impl<T: Kind<Signal = Signal>> Ticket<T> {
-    /// Wakes the owner of a ticket that is in no line, and may free it at once.
+    /// Wakes the owner of a ticket that is in no queue, and may free it at once.
     ///
     /// # Safety
     ///
@@ -145,7 +145,7 @@ impl<T: Kind> Link<T> {
     }
 }
 
-/// Any number of lines behind one latch.
+/// Any number of queues behind one latch.
 #[repr(C)] // Keeps the heads in the cache line of the latch.
 pub(crate) struct Queues<T: Kind> {
     latch: Latch,
@@ -180,16 +180,16 @@ impl<T: Kind> Queues<T> {
     }
 
     #[inline]
-    fn open(&'static self, key: usize) -> Line<T> {
+    fn open(&'static self, key: usize) -> Queue<T> {
         self.latch.acquire();
-        Line { queues: self, key, wakes: Default::default() }
+        Queue { queues: self, key, wakes: Default::default() }
     }
 }
 
-/// Makes a type a [`Kind`], with a table of lines of its own.
-macro_rules! lines {
+/// Makes a type a [`Kind`], with a table of queues of its own.
+macro_rules! queues {
     ($kind:ty, woken by $signal:ty) => {
-        $crate::ticket::lines!($kind, woken by $signal, beside ());
+        $crate::ticket::queues!($kind, woken by $signal, beside ());
     };
     ($kind:ty, woken by $signal:ty, beside $state:ty) => {
         impl $crate::ticket::Kind for $kind {
@@ -204,43 +204,43 @@ macro_rules! lines {
         }
     };
 }
-pub(crate) use lines;
+pub(crate) use queues;
 
-/// Exclusive access to the line for one key. Keep it briefly, and run no user
+/// Exclusive access to the queue for one key. Keep it briefly, and run no user
 /// code meanwhile.
-pub(crate) struct Line<T: Kind> {
+pub(crate) struct Queue<T: Kind> {
     queues: &'static Queues<T>,
     key: usize,
     /// Dropped, and so made, after `drop` has released the latch.
     wakes: [Cell<Option<<T::Signal as Waking>::Wake>>; 2],
 }
 
-impl<T: Kind> Drop for Line<T> {
+impl<T: Kind> Drop for Queue<T> {
     fn drop(&mut self) {
         self.queues.latch.release();
     }
 }
 
-impl<T: Kind> Line<T> {
-    /// Takes the latch, which starves nobody, and opens the line for `key`.
+impl<T: Kind> Queue<T> {
+    /// Takes the latch, which starves nobody, and opens the queue for `key`.
     #[inline]
     pub(crate) fn open(key: usize) -> Self {
         T::queues_at(key).open(key)
     }
 
-    /// Opens the line whose key is the address of `owner`.
+    /// Opens the queue whose key is the address of `owner`.
     #[inline]
     pub(crate) fn of<O>(owner: &O) -> Self {
         Self::open(core::ptr::from_ref(owner).addr())
     }
 
-    /// The state that all lines behind this latch share.
+    /// The state that all queues behind this latch share.
     pub(crate) fn with_state<R>(&mut self, action: impl FnOnce(&mut T::State) -> R) -> R {
         // SAFETY: we hold the latch, and `&mut self` rules out a nested call.
         self.queues.state.with_mut(|state| action(unsafe { &mut *state }.get()))
     }
 
-    /// Works on the line for another `key` behind the same latch.
+    /// Works on the queue for another `key` behind the same latch.
     pub(crate) fn with_key<R>(&mut self, key: usize, action: impl FnOnce(&mut Self) -> R) -> R {
         let ours = core::mem::replace(&mut self.key, key);
         let result = action(self);
@@ -262,7 +262,7 @@ impl<T: Kind> Line<T> {
         let head = self.link_to_head().get();
         core::iter::successors(self.head(), move |ticket| {
             let behind = Some(ticket.behind.get()).filter(|&behind| Some(behind) != head);
-            // SAFETY: it is in the line (invariant 2).
+            // SAFETY: it is in the queue (invariant 2).
             behind.map(|ticket| unsafe { ticket.as_ref() })
         })
     }
@@ -275,7 +275,7 @@ impl<T: Kind> Line<T> {
     ///
     /// # Safety
     ///
-    /// `ticket` is in no line, and stays alive and in place until it is removed.
+    /// `ticket` is in no queue, and stays alive and in place until it is removed.
     pub(crate) unsafe fn push(&mut self, ticket: NonNull<Ticket<T>>) -> bool {
         // SAFETY: the caller's promise.
         unsafe { self.insert(ticket, |_| false) }
@@ -292,7 +292,7 @@ impl<T: Kind> Line<T> {
         unsafe {
             let new = ticket.as_ref();
             new.key.set(self.key);
-            new.is_in_line.set(true);
+            new.is_in_queue.set(true);
             let Some(head) = link.get() else {
                 link.set(Some(ticket));
                 Self::join(ticket, ticket);
@@ -316,12 +316,12 @@ impl<T: Kind> Line<T> {
     ///
     /// # Safety
     ///
-    /// `ticket` is in this line.
+    /// `ticket` is in this queue.
     unsafe fn remove(&mut self, ticket: &Ticket<T>) -> bool {
         let (link, behind) = (self.link_to_head(), ticket.behind.get());
         let was_head = link.get() == Some(ticket.into());
-        ticket.is_in_line.set(false);
-        // SAFETY: it is in the line, and so are its neighbours (invariant 2).
+        ticket.is_in_queue.set(false);
+        // SAFETY: it is in the queue, and so are its neighbours (invariant 2).
         unsafe {
             if behind == ticket.into() {
                 self.queues.heads.remove(link);
@@ -336,7 +336,7 @@ impl<T: Kind> Line<T> {
     /// Takes the head out. The pointer is the one that was pushed.
     pub(crate) fn pop(&mut self) -> Option<NonNull<Ticket<T>>> {
         let head = self.link_to_head().get()?;
-        // SAFETY: the head is in this line (invariant 2).
+        // SAFETY: the head is in this queue (invariant 2).
         unsafe { self.remove(head.as_ref()) };
         Some(head)
     }
@@ -353,7 +353,7 @@ impl<T: Kind> Line<T> {
     }
 
     /// Wakes the owner of `ticket`. The system call or the call of a waker is put off
-    /// until the line is closed or two more tickets are woken.
+    /// until the queue is closed or two more tickets are woken.
     pub(crate) fn wake(&self, ticket: &Ticket<T>) {
         // SAFETY: we hold the latch.
         if let Some(wake) = unsafe { ticket.signal.begin_wake() } {

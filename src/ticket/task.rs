@@ -6,7 +6,7 @@ use std::boxed::Box;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::signal::Wake;
-use super::{Kind, Line, Signal, Ticket, Waking};
+use super::{Kind, Queue, Signal, Ticket, Waking};
 use crate::sys::UnsafeCell;
 
 /// A [`Signal`] for a thread, and a waker for a task. The latch guards the waker, which
@@ -42,8 +42,8 @@ impl Waking for ThreadOrTask {
     }
 }
 
-impl<K: Kind<Signal = ThreadOrTask>> Line<K> {
-    /// Gives `ticket`, which is in this line, a waker. Drop the old one once the line is closed.
+impl<K: Kind<Signal = ThreadOrTask>> Queue<K> {
+    /// Gives `ticket`, which is in this queue, a waker. Drop the old one once the queue is closed.
     #[must_use]
     pub(crate) fn replace_waker(&self, ticket: &Ticket<K>, waker: Waker) -> Option<Waker> {
         // SAFETY: we hold the latch.
@@ -56,7 +56,7 @@ impl<K: Kind<Signal = ThreadOrTask>> Line<K> {
         self.head().map_or(0, |head| core::ptr::from_ref(head).addr())
     }
 
-    /// Empties the line unless it has the head that its owner last noted. A leaked future leaves its
+    /// Empties the queue unless it has the head that its owner last noted. A leaked future leaves its
     /// ticket behind, for whatever is next made at that address, or moved there, to find.
     /// Returns whether the head was another.
     #[inline]

@@ -1,6 +1,6 @@
-//! How to find one key's line among all those that share a latch.
+//! How to find one key's queue among all those that share a latch.
 //!
-//! The heads of the lines form a digital search tree: each head has four branches,
+//! The heads of the queues form a digital search tree: each head has four branches,
 //! and the hash of a key picks a branch at each level. It needs no memory besides
 //! the tickets and no balancing, and a search passes about log₄ n of n heads.
 //!
@@ -14,7 +14,7 @@ use super::{Kind, Latched, Link, Ticket};
 const BITS_PER_LEVEL: u32 = 2;
 
 /// The root of a tree, or the part of it below one head. The latch guards it, and
-/// every ticket that it leads to is in a line, and so alive.
+/// every ticket that it leads to is in a queue, and so alive.
 pub(super) struct Branches<T: Kind>([Link<T>; 1 << BITS_PER_LEVEL]);
 
 impl<T: Kind> Branches<T> {
@@ -23,7 +23,7 @@ impl<T: Kind> Branches<T> {
     }
 
     pub(super) fn follow<'a>(&'a self, link: &Link<T>) -> Option<&'a Ticket<T>> {
-        // SAFETY: a link of the tree leads to a ticket that is in a line.
+        // SAFETY: a link of the tree leads to a ticket that is in a queue.
         link.get().map(|ticket| unsafe { ticket.as_ref() })
     }
 
@@ -47,7 +47,7 @@ impl<T: Kind> Branches<T> {
     ///
     /// # Safety
     ///
-    /// `new` is in a line but not in the tree, and the way of its key passes `link`.
+    /// `new` is in a queue but not in the tree, and the way of its key passes `link`.
     pub(super) unsafe fn put(&self, link: &Link<T>, new: NonNull<Ticket<T>>) {
         if let Some(old) = self.follow(link) {
             // SAFETY: the caller's promise.
@@ -78,12 +78,12 @@ mod tests {
     use std::collections::VecDeque;
     use std::vec::Vec;
 
-    use super::super::{Left, Line, Place, lines};
+    use super::super::{Left, Place, Queue, queues};
     use super::*;
 
     struct Number(usize);
 
-    lines!(Number, woken by ());
+    queues!(Number, woken by ());
 
     fn depth(level: &Branches<Number>) -> usize {
         let heads = level.0.iter().filter_map(|link| level.follow(link));
@@ -91,39 +91,39 @@ mod tests {
     }
 
     #[test]
-    fn lines_stay_whole_while_others_come_and_go() {
+    fn queues_stay_whole_while_others_come_and_go() {
         const KEYS: usize = 200;
         let places = Vec::from_iter((0..2 * KEYS).map(|at| Box::pin(Place::new(Number(at)))));
-        let (mut latch, mut rng) = (Line::open(0), fastrand::Rng::with_seed(1));
+        let (mut latch, mut rng) = (Queue::open(0), fastrand::Rng::with_seed(1));
         let mut expected = std::vec![VecDeque::new(); KEYS];
         for _ in 0..20_000 {
             let (number, at_front) = (rng.usize(..places.len()), rng.bool());
             let (place, ours) = (places[number].as_ref(), &mut expected[number % KEYS]);
-            latch.with_key(number % KEYS, |line| {
+            latch.with_key(number % KEYS, |queue| {
                 if let Some(index) = ours.iter().position(|&other| other == number) {
-                    assert_eq!(place.leave(line) == Left::Head, index == 0);
+                    assert_eq!(place.leave(queue) == Left::Head, index == 0);
                     ours.remove(index);
                 } else {
-                    place.join_ahead(line, |_| at_front);
+                    place.join_ahead(queue, |_| at_front);
                     ours.insert(if at_front { 0 } else { ours.len() }, number);
                 }
             });
             let key = rng.usize(..KEYS);
-            latch.with_key(key, |line| {
-                assert!(line.tickets().map(|ticket| &ticket.data.0).eq(&expected[key]));
+            latch.with_key(key, |queue| {
+                assert!(queue.tickets().map(|ticket| &ticket.data.0).eq(&expected[key]));
             });
         }
         drop((latch, places));
-        assert_eq!(depth(&Line::open(0).queues.heads), 0, "a dropped place stayed in its line");
+        assert_eq!(depth(&Queue::open(0).queues.heads), 0, "a dropped place stayed in its queue");
     }
 
     #[test]
-    fn a_search_among_thousands_of_lines_passes_few() {
+    fn a_search_among_thousands_of_queues_passes_few() {
         for stride in [1, 8, 4_096, 2 << 20] {
             let places = Vec::from_iter((0..1_024).map(|at| Box::pin(Place::new(Number(at)))));
-            let mut latch = Line::open(1);
+            let mut latch = Queue::open(1);
             for place in &places {
-                latch.with_key(place.data.0 * stride, |line| place.as_ref().join(line));
+                latch.with_key(place.data.0 * stride, |queue| place.as_ref().join(queue));
             }
             assert!((5..=9).contains(&depth(&latch.queues.heads)));
         }

@@ -126,7 +126,7 @@ fn a_waiter_that_has_lost_once_is_handed_the_lock() {
     );
 }
 
-/// Thread 0 holds the data while it can, and the others go straight to the line.
+/// Thread 0 holds the data while it can, and the others go straight to the queue.
 fn combine(model: Model, threads: u32) {
     model.check(
         Combiner::<Count>::default,

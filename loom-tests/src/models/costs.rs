@@ -106,7 +106,7 @@ fn a_task_takes_a_permit_that_is_released_soon_and_draws_no_ticket() {
 }
 
 #[test]
-fn a_task_does_not_retry_behind_a_line() {
+fn a_task_does_not_retry_behind_a_queue() {
     Model::threads(1).spinning(1).check(
         || Semaphore::with_policy::<Tiny>(0),
         |semaphore, _| {

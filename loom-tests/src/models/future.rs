@@ -386,7 +386,7 @@ fn readers_share_and_no_writer_gets_in_at_a_downgrade() {
 }
 
 #[test]
-fn a_downgrade_admits_the_readers_in_line() {
+fn a_downgrade_admits_the_readers_in_queue() {
     Model::threads(2).preemptions(3).must_reach(&["sleep"]).check(
         || RwLock::new(Count::default()),
         |lock, thread| {

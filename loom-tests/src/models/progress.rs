@@ -126,7 +126,7 @@ fn against_a_racer<const OVERTAKES: u16>(
     let (lock, guard) =
         unsafe { (&mutex.raw().0, || mutex.make_guard_unchecked(Default::default())) };
     if thread == VICTIM {
-        lock.lock_in_line(crate::mutex::Role::Plain, None);
+        lock.lock_in_queue(crate::mutex::Role::Plain, None);
         return guard().add();
     }
     let mut held = guard();

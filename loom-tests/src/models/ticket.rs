@@ -11,16 +11,16 @@ use crate::ticket::{self, Place, Signal, Spin};
 /// Which thread has the ticket.
 struct Owner(usize);
 
-ticket::lines!(Owner, woken by Signal);
+ticket::queues!(Owner, woken by Signal);
 
-type Line = ticket::Line<Owner>;
+type Queue = ticket::Queue<Owner>;
 
 fn latch_counts(model: Model, threads: u32, rounds: u32) {
     model.check(
         Count::default,
         move |count, _| {
             for _ in 0..rounds {
-                let _line = Line::open(0);
+                let _queue = Queue::open(0);
                 count.add();
             }
         },
@@ -42,15 +42,15 @@ fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
     Model::threads(2).must_reach(&["claimed"]).check(
         || Cell::new(false),
         |is_served, thread| {
-            let line = Line::open(0);
+            let queue = Queue::open(0);
             if thread == 0 {
                 return is_served.set(true);
             }
             // The claim comes before the sleep.
             settle();
             let has_claimed = sleepers() == 1;
-            drop(line);
-            let _line = Line::open(0);
+            drop(queue);
+            let _queue = Queue::open(0);
             assert!(!has_claimed || is_served.get(), "starved of the latch");
             reach_if(has_claimed, "claimed");
         },
@@ -59,21 +59,21 @@ fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
 }
 
 #[test]
-fn lines_that_share_a_latch_stay_apart() {
+fn queues_that_share_a_latch_stay_apart() {
     // Threads 0 and 2 share a key. Thread 1 has another, on the same branch of the tree.
     Model::threads(3).preemptions(2).must_reach(&["queued behind another"]).check(
         || (),
         |(), thread| {
             let (key, place) = (thread % 2 * 5, pin!(Place::new(Owner(thread))));
-            if !place.as_ref().join(&mut Line::open(key)) {
+            if !place.as_ref().join(&mut Queue::open(key)) {
                 reach("queued behind another");
                 place.signal.wait(Spin::NONE, None);
             }
-            let line = Line::open(key);
-            assert!(line.is_head(&place), "it was woken out of turn");
-            assert!(line.tickets().all(|ticket| ticket.data.0 % 2 == thread % 2));
+            let queue = Queue::open(key);
+            assert!(queue.is_head(&place), "it was woken out of turn");
+            assert!(queue.tickets().all(|ticket| ticket.data.0 % 2 == thread % 2));
         },
-        |()| assert!([0, 5].into_iter().all(|key| Line::open(key).head().is_none())),
+        |()| assert!([0, 5].into_iter().all(|key| Queue::open(key).head().is_none())),
     );
 }
 

@@ -199,7 +199,7 @@ fn a_writer_is_overtaken_at_most_overtakes_times() {
 }
 
 #[test]
-fn a_reader_in_line_is_let_in_by_the_second_write_to_end() {
+fn a_reader_in_queue_is_let_in_by_the_second_write_to_end() {
     // The gate never hands over, so only the end of a write can help the reader.
     Model::threads(2).preemptions(3).must_reach(&["the bound"]).check(
         || {
@@ -220,7 +220,7 @@ fn a_reader_in_line_is_let_in_by_the_second_write_to_end() {
                 if !unobserved(|| gate.has_tickets()) {
                     return;
                 }
-                assert!(guard.get() < 2, "starved: it is in line for a third write");
+                assert!(guard.get() < 2, "starved: it is in the queue for a third write");
                 guard.add();
                 drop(guard);
                 writing = lock.try_write();
@@ -230,7 +230,7 @@ fn a_reader_in_line_is_let_in_by_the_second_write_to_end() {
     );
 }
 
-/// Makes readers that are in line draw their second tickets, unless they get in.
+/// Makes readers that are in the queue draw their second tickets, unless they get in.
 fn rewrite(lock: &RwLock) -> Writing<'_, RawRwLock<false, Tiny>, Count> {
     drop(resume(lock));
     let writing = lock.write();
@@ -239,7 +239,7 @@ fn rewrite(lock: &RwLock) -> Writing<'_, RawRwLock<false, Tiny>, Count> {
 }
 
 #[test]
-fn the_readers_in_line_go_in_together() {
+fn the_readers_in_queue_go_in_together() {
     Model::threads(3).preemptions(1).without_alarms().must_reach(&["a batch"]).check(
         written,
         |lock, thread| {
@@ -275,7 +275,7 @@ fn a_bump_lets_in_a_reader_with_its_first_ticket() {
 
 #[test]
 fn after_a_fair_unlock_no_new_reader_gets_in_before_a_waiting_writer() {
-    // With three threads, a reader is in line ahead of the writer, and goes first.
+    // With three threads, a reader is in the queue ahead of the writer, and goes first.
     let models = [Model::threads(2).preemptions(3), Model::threads(3).preemptions(1)];
     for (threads, model) in (2..).zip(models) {
         for is_upgradable in [false, true] {
@@ -362,7 +362,7 @@ fn a_reader_that_was_let_in_does_not_sleep_on_as_head() {
 
 #[test]
 fn a_reader_never_waits_for_an_upgradable_one() {
-    // With three threads, a second upgradable reader may be ahead of it in line.
+    // With three threads, a second upgradable reader may be ahead of it in the queue.
     for model in [Model::threads(2).preemptions(4), Model::threads(3).preemptions(2)] {
         model.without_alarms().must_reach(&["sleep"]).check(
             || (written(), Cell::new(false)),
@@ -430,7 +430,7 @@ fn a_writer_or_upgrader_that_gives_up_lets_the_readers_go_on() {
 
 #[test]
 fn a_reader_that_gives_up_as_it_is_admitted_leaves_no_badge() {
-    // With three threads, one is behind the other, and is taken out of the line.
+    // With three threads, one is behind the other, and is taken out of the queue.
     for model in [Model::threads(2).preemptions(3), Model::threads(3).preemptions(1)] {
         model.without_alarms().must_reach(&["admitted", "gave up"]).check(
             written,

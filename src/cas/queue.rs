@@ -1,4 +1,4 @@
-//! The arbiter's FIFO line, in which no thread depends on another to go on.
+//! The arbiter's FIFO queue, in which no thread depends on another to go on.
 //!
 //! It is two counters, as in a ticket lock: the next ticket to give out, and the
 //! ticket that is being served. The owner of that ticket is the *head*. When it
@@ -30,13 +30,13 @@ const ONE_ATTEMPT: u32 = 1 << 4;
 /// The most attempts with priority that the word can count.
 pub(super) const MOST_ATTEMPTS: u32 = ONE_TICKET / ONE_ATTEMPT - 1;
 
-/// A waiter yields until the line has stood still for this long, and then sleeps.
+/// A waiter yields until the queue has stood still for this long, and then sleeps.
 /// The shortest sleep takes about an eighth of it.
 const YIELD_FOR: Duration = Duration::from_micros(500);
-/// Each sleep is this share of the time that the line has stood still.
+/// Each sleep is this share of the time that the queue has stood still.
 const NAP_SHARE: u32 = 8;
 /// A ticket's owner must wake in time to take its priority.
-const LONGEST_NAP_IN_LINE: Duration = Duration::from_millis(1);
+const LONGEST_NAP_IN_QUEUE: Duration = Duration::from_millis(1);
 
 /// For how long the others stand aside for one attempt: 3 ms, doubled this often.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,14 +85,14 @@ impl Serving {
     }
 }
 
-pub(super) struct Line {
+pub(super) struct Queue {
     tickets: AtomicU32,
     /// Priority is stored and looked for with `SeqCst`, so an attempt that begins
     /// later sees it. Neither word publishes any data.
     serving: AtomicU32,
 }
 
-impl Line {
+impl Queue {
     pub(super) const fn starting_at(ticket: u32) -> Self {
         let word = ticket.wrapping_mul(ONE_TICKET);
         Self { tickets: AtomicU32::new(word), serving: AtomicU32::new(word) }
@@ -117,7 +117,7 @@ impl Line {
             // The upper limit matters if the tickets wrapped while we were stopped.
             (1..place(self.tickets.load(Relaxed))).contains(&place(ticket))
         };
-        Some(self.wait_while(LONGEST_NAP_IN_LINE, is_waiting)).filter(|seen| seen.0 == ticket)
+        Some(self.wait_while(LONGEST_NAP_IN_QUEUE, is_waiting)).filter(|seen| seen.0 == ticket)
     }
 
     /// Begins the head's next attempt, unless its ticket is no longer being served.
