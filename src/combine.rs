@@ -5,10 +5,10 @@
 //! a batch of closures from the front, its own first, and then wakes their callers
 //! and the new head. So one hand-over of the lock serves a whole batch.
 //!
-//! | a request is    | its caller                                        |
-//! | --------------- | ------------------------------------------------- |
-//! | behind the head | sleeps                                            |
-//! | the head        | waits for the lock, and then runs a batch         |
+//! | a request is    | its caller                                          |
+//! | --------------- | --------------------------------------------------- |
+//! | behind the head | sleeps                                              |
+//! | the head        | waits for the lock, and then runs a batch           |
 //! | in a batch      | sleeps until the batch has run and the lock is free |
 //!
 //! Invariants:
@@ -25,14 +25,15 @@ use core::pin::pin;
 use core::ptr::NonNull;
 use std::panic::{catch_unwind, resume_unwind};
 
-use crate::mutex::{Adaptive, Lock, Role};
+use crate::mutex::{Adaptive, Lock};
 use crate::stats::{Caller, Kind, Wait};
 use crate::sys::{self, UnsafeCell};
-use crate::ticket::{self, Latched, Place, Queue, Signal, Spin, Ticket};
+use crate::ticket::{self, Latched, Place, Queue};
+use crate::wait::CONCURRENT_WAKES;
 
 /// The most closures that one thread runs at a time: its own, and those of as
 /// many callers as can usefully be woken together.
-const BATCH: usize = ticket::CONCURRENT_WAKES + 1;
+const BATCH: usize = CONCURRENT_WAKES + 1;
 
 /// Data that threads change by handing over closures, which whichever thread owns
 /// the data runs in a batch.
@@ -81,8 +82,6 @@ struct Request {
 
 // SAFETY: `apply` demands a closure that is `Send`, and one thread calls it.
 unsafe impl Sync for Request {}
-
-ticket::queues!(Request, woken by Signal);
 
 type Closure<'a, T> = &'a mut (dyn FnMut(&mut T) + Send);
 
@@ -133,7 +132,7 @@ impl<T> Combiner<T> {
         }));
         let ticket = place.into_ref();
         if !ticket.join(&mut self.requests()) {
-            ticket.signal.wait(Spin::NONE, None);
+            ticket.signal.wait(None);
         }
         if !ticket.data.is_done.get() {
             self.serve_batch();
@@ -146,7 +145,7 @@ impl<T> Combiner<T> {
     fn serve_batch(&self) {
         // It queues without trying first, because a waiter in the lock's queue leaves a busy
         // holder undisturbed, whereas a racer takes its cache line.
-        self.lock.lock_in_queue(Role::Plain, None);
+        self.lock.lock_in_queue(false, None);
         let mut queue = self.requests();
         let batch: [_; BATCH] = core::array::from_fn(|_| queue.pop());
         let next_head = queue.head().map(NonNull::from);
@@ -172,7 +171,7 @@ impl<T> Combiner<T> {
                 .skip(1)
                 .chain([next_head])
                 .flatten()
-                .for_each(|ticket| Ticket::wake(ticket));
+                .for_each(|ticket| ticket::wake(ticket));
         }
     }
 

@@ -1,9 +1,9 @@
 //! The event count: a queue of tickets for those who wait until a condition holds.
 //!
-//! | the ticket is | which means                                                  |
-//! | ------------- | ------------------------------------------------------------ |
-//! | in no queue    | its owner is looking at the condition                        |
-//! | in the queue   | its owner looks once more, and then sleeps                   |
+//! | the ticket is | which means                                                   |
+//! | ------------- | ------------------------------------------------------------- |
+//! | in no queue   | its owner is looking at the condition                         |
+//! | in the queue  | its owner looks once more, and then sleeps                    |
 //! | taken out     | it has been notified, and its owner owes the condition a look |
 //!
 //! Invariants:
@@ -21,18 +21,13 @@ use core::task::{Poll, Waker};
 use core::time::Duration;
 use std::time::Instant;
 
-use crate::sys::Checkpoint;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sys::atomic::{AtomicUsize, fence};
-use crate::ticket::{self, Left, Place, Spin, ThreadOrTask, has_passed};
-
-/// How long a thread spins. A reply from a running thread usually takes less, and then
-/// neither side makes a system call.
-const SPIN_NANOS: u64 = 4_000;
+use crate::sys::{self, Checkpoint};
+use crate::ticket::{self, Left, Place};
+use crate::wait::{Awaited, REPLY_NANOS, Spin, YIELDS_PER_SLEEP, deadline_after, has_passed};
 
 struct Listener;
-
-ticket::queues!(Listener, woken by ThreadOrTask);
 
 type Queue = ticket::Queue<Listener>;
 
@@ -61,6 +56,7 @@ type Queue = ticket::Queue<Listener>;
 ///
 /// Sleepers are woken oldest first, but a running thread may get what one was woken for, and
 /// that one then goes to the back. The [limits of `Mutex`](crate::Mutex#limits) apply too.
+#[derive(Default)]
 pub struct EventCount {
     /// Written under the latch.
     head: AtomicUsize,
@@ -75,7 +71,7 @@ impl EventCount {
     }
 
     /// Blocks until `condition` returns `Some`. Before each sleep it spins for a few
-    /// microseconds, with growing pauses, and yields a few times.
+    /// microseconds and yields a few times, unless that has lately been in vain for this thread.
     #[inline]
     pub fn wait<R>(&self, mut condition: impl FnMut() -> Option<R>) -> R {
         condition().or_else(|| self.block(None, condition)).expect("there is no deadline")
@@ -89,7 +85,7 @@ impl EventCount {
         timeout: Duration,
         mut condition: impl FnMut() -> Option<R>,
     ) -> Option<R> {
-        let block = |condition| self.block(ticket::deadline_after(timeout), condition);
+        let block = |condition| self.block(deadline_after(timeout), condition);
         condition().or_else(|| if timeout.is_zero() { None } else { block(condition) })
     }
 
@@ -144,26 +140,28 @@ impl EventCount {
     ) -> Option<R> {
         let waiter = pin!(Waiter::new(self));
         let waiter = waiter.into_ref();
-        // In a user's model every deadline has passed, but a waiter must be able to take a notification.
-        let mut must_wait = cfg!(checker);
+        // Without a clock every deadline has passed, but a waiter must be able to take a notification.
+        let (mut must_wait, mut result) = (!sys::HAS_CLOCK, None);
+        let mut is_met = || {
+            result = condition();
+            result.is_some()
+        };
         while core::mem::take(&mut must_wait) || !has_passed(deadline) {
-            let mut spin = Spin::up_to(SPIN_NANOS).then_yield(ticket::YIELDS_PER_SLEEP);
-            while spin.poll() && !has_passed(deadline) {
-                if let Some(result) = condition() {
-                    return Some(result);
-                }
+            let spin = Spin::new(Awaited::Notification, REPLY_NANOS, YIELDS_PER_SLEEP);
+            if spin.until(deadline, &mut is_met) {
+                break;
             }
             waiter.join(None);
-            if let Some(result) = condition() {
-                return Some(result);
+            if is_met() {
+                break;
             }
-            waiter.place.signal.thread.wait(Spin::NONE, deadline);
+            waiter.place.signal.wait(deadline);
             waiter.leave();
-            if let Some(result) = condition() {
-                return Some(result);
+            if is_met() {
+                break;
             }
         }
-        None
+        result
     }
 
     /// Wakes the waiter that has slept longest, and returns whether there was one. Call it
@@ -193,7 +191,7 @@ impl EventCount {
         let (wanted, mut woken) = (queue.tickets().take(at_most).count(), 0);
         queue.wake_in_steps(|queue| {
             let Some(head) = queue.head() else { return true };
-            queue.wake(head);
+            queue.wake_task_or_thread(head);
             queue.pop();
             self.note_head(queue);
             woken += 1;
@@ -272,12 +270,6 @@ impl Drop for Waiter<'_> {
         if self.place.has_joined() && self.leave() {
             self.event.notify(1);
         }
-    }
-}
-
-impl Default for EventCount {
-    fn default() -> Self {
-        Self::new()
     }
 }
 

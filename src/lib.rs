@@ -4,21 +4,21 @@
 //! symmetry the same way: race while racing is cheap, back off at random when it is
 //! not, and after a bounded number of losses join a queue.
 //!
-//! | for                                         | use                          | feature   |
-//! | ------------------------------------------- | ---------------------------- | --------- |
-//! | a fast lock with a bound on waiting         | [`Mutex`], [`Condvar`]       | `std`     |
-//! | data that is mostly read                    | [`RwLock`]                   | `std`     |
-//! | locks and a semaphore for async tasks       | `future`                     | `future`  |
-//! | other bounds, or strict order               | [`tuned`], [`FairMutex`]     | `std`     |
-//! | a CAS loop                                  | [`cas`], [`Backoff`]         | none      |
-//! | sleeping until a lock-free structure changes | [`EventCount`]              | `std`     |
-//! | a slow optimistic update among fast ones    | [`cas::Arbiter`]             | `std`     |
-//! | several locks in any order                  | `ordered`                    | `ordered` |
-//! | many threads queueing for short operations  | `combine`                    | `combine` |
-//! | counters and statistics                     | `shard`                      | `shard`   |
-//! | requests and transactions that may fail     | `retry`                      | `retry`   |
-//! | rate limits and thundering herds            | `pace`                       | `pace`    |
-//! | finding the lock that costs most            | `stats`                      | `stats`   |
+//! | for                                          | use                      | feature   |
+//! | -------------------------------------------- | ------------------------ | --------- |
+//! | a fast lock with a bound on waiting          | [`Mutex`], [`Condvar`]   | `std`     |
+//! | data that is mostly read                     | [`RwLock`]               | `std`     |
+//! | locks and a semaphore for async tasks        | `future`                 | `future`  |
+//! | other bounds, or strict order                | [`tuned`], [`FairMutex`] | `std`     |
+//! | a CAS loop                                   | [`cas`], [`Backoff`]     | none      |
+//! | sleeping until a lock-free structure changes | [`EventCount`]           | `std`     |
+//! | a slow optimistic update among fast ones     | [`cas::Arbiter`]         | `std`     |
+//! | several locks in any order                   | `ordered`                | `ordered` |
+//! | many threads queueing for short operations   | `combine`                | `combine` |
+//! | counters and statistics                      | `shard`                  | `shard`   |
+//! | requests and transactions that may fail      | `retry`                  | `retry`   |
+//! | rate limits and thundering herds             | `pace`                   | `pace`    |
+//! | finding the lock that costs most             | `stats`                  | `stats`   |
 //!
 //! Only `std` is on by default. Without it the crate is `no_std` and needs no
 //! allocator. `tokio` adds conveniences to `retry` and `pace`. `arc_lock`, `send_guard` and
@@ -34,7 +34,7 @@
 )]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-#[cfg(any(feature = "std", checker))]
+#[cfg(feature = "std")]
 extern crate std;
 
 // Floor 0: the machine. Each floor uses only those below it.
@@ -50,11 +50,17 @@ mod setting;
 pub mod stats;
 #[cfg(all(feature = "std", not(feature = "stats")))]
 mod stats;
+#[cfg(feature = "std")]
+mod thread_number;
 
-// Floor 2: the two ways to wait, at random and in the queue.
+// Floor 2: waiting, and the queues that it happens in.
 mod backoff;
 #[cfg(feature = "std")]
+mod stand_in;
+#[cfg(feature = "std")]
 mod ticket;
+#[cfg(feature = "std")]
+mod wait;
 
 // Floor 3: what users call. The mutex itself is in `mutex/protocol.rs`.
 #[cfg(not(feature = "locks_only"))] // That is how `compat/locks` builds this source.
@@ -77,8 +83,6 @@ pub mod pace;
 pub mod retry;
 #[cfg(feature = "std")]
 mod rwlock;
-#[cfg(all(feature = "std", checker))]
-mod stand_in;
 #[cfg(feature = "std")]
 pub mod tuned;
 

@@ -50,7 +50,7 @@ use crate::tuned::{self, Adaptive, Fifo};
 /// locking is steady within a turn. If it suddenly slows, `hold` and `wake-up` can
 /// count three times. Timed waits have the same bounds. [`tuned`] offers others.
 ///
-/// `ALARM` is how long the first ticket sleeps if it misses an unlock. That takes a CPU
+/// `ALARM` is how long the first ticket sleeps if it misses an unlock. That takes an x86-64 CPU
 /// that hides a store from the others for over 10 µs. Otherwise the term is at most
 /// 200 µs, and arises only if a holder is preempted in the middle of unlocking.
 ///
@@ -123,10 +123,11 @@ pub type MappedReentrantMutexGuard<'a, T> =
 /// It has no spurious wake-ups, and reports exactly how many threads it notified.
 /// `notify_one` picks the oldest waiter. Waiters may use different mutexes.
 ///
-/// Threads that are notified while the mutex is held return to it in the order in which
-/// they waited, one for each unlock, and `bump` or `unlock_fair` hands it to the first.
+/// Threads that are notified while the mutex is held are woken in the order in which
+/// they waited, one by each unlock, and `bump` or `unlock_fair` hands it to the first.
 /// If the mutex is free, `notify_all` wakes eight at once, and the rest follow in that
-/// way. The [limits of `Mutex`](Mutex#limits) apply too.
+/// way. On x86-64, once a thread has waited with a mutex, each unlock of that mutex costs one
+/// more atomic operation. The [limits of `Mutex`](Mutex#limits) apply too.
 ///
 /// ```
 /// use breakstep::{Condvar, Mutex};

@@ -4,6 +4,7 @@ use core::fmt;
 use core::mem::DropGuard;
 use core::panic::RefUnwindSafe;
 
+use crate::sys::Checkpoint;
 use crate::sys::atomic::AtomicU8;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::tuned::{Adaptive, Condvar, Mutex, MutexGuard};
@@ -55,11 +56,13 @@ impl OnceState {
 /// SET_UP.call_once(|| calls += 1);
 /// assert_eq!(calls, 1);
 /// ```
+#[derive(Default)]
 pub struct Once {
     /// An [`OnceState`]. It is written only under the mutex.
     state: AtomicU8,
     mutex: Mutex<(), Adaptive>,
     changed: Condvar<Adaptive>,
+    checkpoint: Checkpoint,
 }
 
 // A panic leaves it poisoned, which every later call sees.
@@ -77,21 +80,18 @@ impl Once {
     }
 
     const fn in_state(state: OnceState) -> Self {
-        Self { state: AtomicU8::new(state as u8), mutex: Mutex::new(()), changed: Condvar::new() }
+        Self {
+            state: AtomicU8::new(state as u8),
+            mutex: Mutex::new(()),
+            changed: Condvar::new(),
+            checkpoint: Checkpoint::new(),
+        }
     }
 
     /// How far it has come at this moment.
     pub fn state(&self) -> OnceState {
-        self.show_to_checker();
+        self.checkpoint.pass();
         self.load()
-    }
-
-    /// A user's model cannot see our atomics, but sees the mutex under which they change.
-    #[inline]
-    fn show_to_checker(&self) {
-        if cfg!(checker) {
-            drop(self.mutex.lock());
-        }
     }
 
     fn load(&self) -> OnceState {
@@ -102,7 +102,7 @@ impl Once {
     /// Whether a closure has returned. If so, the caller sees all that it wrote.
     #[inline]
     pub fn is_completed(&self) -> bool {
-        self.show_to_checker();
+        self.checkpoint.pass();
         // Acquire pairs with the Release in `finish`.
         self.state.load(Acquire) == OnceState::Done as u8
     }
@@ -179,15 +179,10 @@ impl Once {
 
     fn finish(&self, outcome: OnceState) {
         let guard = self.mutex.lock();
+        self.checkpoint.pass();
         self.state.store(outcome as u8, Release);
         drop(guard);
         self.changed.notify_all();
-    }
-}
-
-impl Default for Once {
-    fn default() -> Self {
-        Self::new()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Sharding: spread the threads out, so that they do not meet.
 //!
-//! Each thread has one number, its *pick*, which names its shard in every sharded
-//! value. When it meets another thread there, it draws a new number.
+//! Each thread has one number, which names its shard in every sharded value. When it meets
+//! another thread there, it takes a new number.
 //!
 //! # Reading the whole
 //!
@@ -11,14 +11,13 @@
 //! of one thread, so the total it finds may never have existed. Do not use it to
 //! enforce a limit, or as a reference count.
 
-use core::cell::Cell;
 use std::boxed::Box;
 
 use crossbeam_utils::CachePadded;
 
-use crate::sys;
 use crate::sys::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::tuned::{Adaptive, Mutex};
+use crate::{sys, thread_number};
 
 /// With this many shards for each CPU, a thread that moves most likely finds one
 /// to itself.
@@ -28,30 +27,19 @@ const FEWEST_SHARDS: usize = 16;
 /// Far beyond any number of threads that can run at once.
 const MOST_SHARDS: usize = 1 << 16;
 
-sys::thread_local! {
-    static PICK: Cell<usize> = const { Cell::new(0) };
-}
-
-#[cold]
-fn pick_again() {
-    PICK.set(sys::random() as usize);
-}
-
 /// A power of two of cache-padded values.
 #[derive(Debug)]
 struct Shards<T>(Box<[CachePadded<T>]>);
 
 impl<T> Shards<T> {
     fn new(count: usize, mut new: impl FnMut() -> T) -> Self {
-        // A user's model must do the same in each execution, and the choice of a shard is random.
-        let count = if cfg!(checker) { 1 } else { count };
-        let count = count.min(MOST_SHARDS).next_power_of_two();
+        let count = sys::for_speed(count).min(MOST_SHARDS).next_power_of_two();
         Self((0..count).map(|_| CachePadded::new(new())).collect())
     }
 
     #[inline]
     fn mine(&self) -> &T {
-        &self.0[PICK.get() & (self.0.len() - 1)]
+        &self.0[thread_number::get() & (self.0.len() - 1)]
     }
 }
 
@@ -97,7 +85,7 @@ impl Counter {
         let before = shard.fetch_add(amount, Relaxed);
         let after = before.wrapping_add(amount);
         if before ^ after >= LOOK_EVERY && shard.load(Relaxed) != after {
-            pick_again();
+            thread_number::renew();
         }
     }
 
@@ -155,7 +143,7 @@ impl<T> Sharded<T> {
         const MOVES: usize = 3;
         let free_shard = (0..MOVES).find_map(|_| {
             self.0.mine().try_lock().or_else(|| {
-                pick_again();
+                thread_number::renew();
                 None
             })
         });

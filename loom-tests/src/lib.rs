@@ -29,9 +29,12 @@ shipped! {
     rwlock = "../../src/rwlock/mod.rs";
     setting = "../../src/setting.rs";
     shard = "../../src/shard.rs";
+    stand_in = "../../src/stand_in/mod.rs";
     stats = "../../src/stats/mod.rs";
+    thread_number = "../../src/thread_number.rs";
     ticket = "../../src/ticket/mod.rs";
     tuned = "../../src/tuned.rs";
+    wait = "../../src/wait/mod.rs";
 }
 
 use backoff::Backoff;

@@ -141,7 +141,7 @@ impl Lock for Futex {
         }
         section();
         if self.0.swap(FREE, Release) == WANTED {
-            futex::wake(&self.0);
+            futex::wake(&self.0, 1);
         }
     }
 }
@@ -215,7 +215,7 @@ impl SpinYieldPark {
         if let Some(is_woken) = first {
             // SAFETY: its owner waits for this store.
             unsafe { (*is_woken).store(1, Release) };
-            futex::wake(is_woken);
+            futex::wake(is_woken, 1);
         }
     }
 }

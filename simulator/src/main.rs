@@ -24,9 +24,12 @@ shipped! {
     jitter = "../../src/jitter.rs";
     mutex = "../../src/mutex/mod.rs";
     rwlock = "../../src/rwlock/mod.rs";
+    stand_in = "../../src/stand_in/mod.rs";
     stats = "../../src/stats/mod.rs";
+    thread_number = "../../src/thread_number.rs";
     ticket = "../../src/ticket/mod.rs";
     tuned = "../../src/tuned.rs";
+    wait = "../../src/wait/mod.rs";
 }
 
 use std::io::{self, Write};

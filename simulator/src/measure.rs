@@ -129,6 +129,7 @@ pub fn profile(name: String) -> Result<Profile, &'static str> {
     let atomic = time(|| _ = word.compare_exchange(0, 0, AcqRel, Acquire));
     let (wake, delay) = wake_up();
     Ok(Profile {
+        fenced_unlock: !cfg!(target_arch = "x86_64"),
         name,
         cores_per_group,
         near: figure(median(near), "half a round trip of compare-and-swaps, in the faster trials"),

@@ -32,6 +32,9 @@ pub struct Profile {
     pub name: String,
     /// How many cores share a socket or a chiplet. Groups are filled one by one.
     pub cores_per_group: usize,
+    /// Whether breakstep's unlock has a fence, as it does on every CPU but x86-64.
+    #[serde(default)]
+    pub fenced_unlock: bool,
     /// Moving a cache line within a group.
     pub near: Figure,
     /// Moving one between groups.

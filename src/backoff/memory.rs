@@ -10,7 +10,7 @@
 //!   because many cores queue for its cache line. Then the next few losses all wait. The
 //!   more often that happens, the more of them do, and for longer.
 //!
-//! It takes a thread-local and a clock, so there is none of this without `std`, or on wasm.
+//! It takes a thread-local and a clock, so there is none of this without `std`, or on the web.
 
 use core::cell::Cell;
 use std::time::Instant;

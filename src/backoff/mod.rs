@@ -1,17 +1,7 @@
 //! Waiting at random.
 
-#[cfg(all(feature = "std", not(any(target_family = "wasm", checker))))]
+#[cfg(feature = "std")]
 mod memory;
-#[cfg(not(all(feature = "std", not(any(target_family = "wasm", checker)))))]
-mod memory {
-    pub(super) fn count_loss(_step: u32) -> Option<u64> {
-        None
-    }
-
-    pub(super) fn come_back() {}
-
-    pub(super) fn forget() {}
-}
 
 use core::cell::Cell;
 use core::time::Duration;
@@ -32,8 +22,8 @@ const SNOOZE_BASE_NANOS: u64 = 32;
 /// The last snooze that spins. Beyond it, the other thread is likely preempted.
 const SNOOZE_CAP_NANOS: u64 = 2_048;
 /// Waits until a backoff is completed. Snoozes take about 5 µs to get there,
-/// which is what sleeping would have cost. In a user's model, more would only add states.
-const WAITS: u32 = if cfg!(checker) { 1 } else { 11 };
+/// which is what sleeping would have cost.
+const WAITS: u32 = 1 + sys::for_speed(10) as u32;
 
 /// Jittered backoff for spin loops.
 ///
@@ -219,12 +209,8 @@ impl Backoff {
         // The settings are rebuilt field by field, because a copy would force them into memory.
         let Settings { ladder, jitter, waits, seed } = self.settings;
         let step = self.step.replace(self.step.get().saturating_add(1));
-        // A checker needs a yield to end a spin loop, but takes it as a promise that another
-        // thread runs. So the first wait makes none, and leaves every order to be explored.
-        if cfg!(checker) {
-            return if step > 0 {
-                sys::yield_now()
-            };
+        if sys::replace_delay(step) {
+            return;
         }
         self.previous_nanos.set(wait(
             &Settings { ladder, jitter, waits, seed },
@@ -246,7 +232,10 @@ impl Settings {
         };
         match self.ladder {
             Some(ladder) => pause(ladder, step),
-            None if let Some(cap) = memory::count_loss(step) => {
+            #[cfg(feature = "std")]
+            None if sys::HAS_CLOCK
+                && let Some(cap) = memory::count_loss(step) =>
+            {
                 let nanos = pause(Ladder { base: cap, cap }, 0);
                 memory::come_back();
                 nanos
@@ -262,6 +251,7 @@ impl Settings {
     #[cold]
     #[inline(never)]
     fn snooze(&self, step: u32, previous: u64) -> u64 {
+        #[cfg(feature = "std")]
         memory::forget();
         let ladder = self.ladder.unwrap_or(Ladder::SNOOZE);
         // A ladder that never passes its cap must still come to yield.

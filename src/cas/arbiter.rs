@@ -4,11 +4,11 @@
 //! the other threads stand aside, and make no attempt. This file decides when a thread takes a
 //! ticket, and how long a lease it asks for.
 //!
-//! | a call is     | which means                              | it moves on                     |
-//! | ------------- | ---------------------------------------- | ------------------------------- |
-//! | racing        | it makes attempts, with backoff between  | to the queue, after enough losses |
-//! | in the queue  | it has a ticket, and makes no attempt    | to priority, or back if passed over |
-//! | with priority | it makes attempts while the others wait  | back to racing, if they all fail |
+//! | a call is     | which means                             | it moves on                         |
+//! | ------------- | --------------------------------------- | ----------------------------------- |
+//! | racing        | it makes attempts, with backoff between | to the queue, after enough losses   |
+//! | in the queue  | it has a ticket, and makes no attempt   | to priority, or back if passed over |
+//! | with priority | it makes attempts while the others wait | back to racing, if they all fail    |
 //!
 //! Invariants:
 //!
@@ -111,8 +111,8 @@ impl Arbiter {
     #[inline(always)]
     #[track_caller]
     pub fn run_with<T, R>(&self, value: T, mut attempt: impl FnMut(T) -> Result<R, T>) -> R {
-        // Standing aside changes no result, so a user's model is spared it.
-        if cfg!(checker) {
+        // Leases need a clock, and standing aside changes no result.
+        if !sys::HAS_CLOCK {
             return super::retry_with(value, attempt);
         }
         let caller = Caller::get();

@@ -2,6 +2,8 @@ use core::sync::atomic::Ordering;
 
 use crossbeam_utils::CachePadded;
 
+use crate::sys;
+
 /// A value that can be loaded, and compared and swapped.
 ///
 /// It is implemented for the integer, `bool` and pointer atomics of the standard library, and
@@ -104,18 +106,16 @@ forward!([A: Atomic] CachePadded<A>, as A, holding A::Value);
 forward!([A: Atomic + ?Sized] std::boxed::Box<A>, as A, holding A::Value);
 #[cfg(feature = "std")]
 forward!([A: Atomic + ?Sized] std::sync::Arc<A>, as A, holding A::Value);
-#[cfg(checker = "loom")]
-forward!([A: Atomic] loom::sync::Arc<A>, as A, holding A::Value);
+sys::only_under!(loom, forward!([A: Atomic] loom::sync::Arc<A>, as A, holding A::Value););
 
 macro_rules! atomics {
     ($($exists:meta => $($atomic:ident $(<$generic:ident>)? = $value:ty),*;)*) => {$($(
         #[cfg($exists)]
-        forward!([$($generic)?] crate::sys::atomic::$atomic $(<$generic>)?, as Self, holding $value);
-        #[cfg(all($exists, checker))]
-        forward!(
-            [$($generic)?] crate::sys::checker::sync::atomic::$atomic $(<$generic>)?,
-            as Self, holding $value
-        );
+        forward!([$($generic)?] sys::atomic::$atomic $(<$generic>)?, as Self, holding $value);
+        #[cfg($exists)]
+        sys::only_under!(any checker, forward!(
+            [$($generic)?] sys::checker::sync::atomic::$atomic $(<$generic>)?, as Self, holding $value
+        ););
     )*)*};
 }
 

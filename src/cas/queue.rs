@@ -21,7 +21,7 @@ use core::time::Duration;
 
 use crate::sys::atomic::AtomicU32;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
-use crate::{Backoff, stats, sys};
+use crate::{Backoff, stats, sys, wait};
 
 /// Tickets count in the top 24 bits of a word, and so wrap as the word does.
 const ONE_TICKET: u32 = 1 << 8;
@@ -162,7 +162,7 @@ impl Queue {
             } else if lasted < YIELD_FOR {
                 backoff.snooze();
             } else {
-                sys::sleep(longest_nap.min(lasted / NAP_SHARE));
+                wait::sleep(longest_nap.min(lasted / NAP_SHARE));
             }
         }
     }

@@ -1,6 +1,5 @@
 //! The `lock_api` traits of the condition variable, as a thin layer over the protocol.
 
-#[cfg(not(checker))]
 mod protocol;
 
 use core::fmt;
@@ -8,14 +7,11 @@ use core::marker::PhantomData;
 use core::time::Duration;
 use std::time::Instant;
 
-#[cfg(not(checker))]
-use protocol::Sleepers;
-
 use crate::mutex::{Guard, Policy, RawMutex};
-#[cfg(checker)]
-use crate::stand_in::condvar::Sleepers;
 use crate::sys::abort_on_unwind;
-use crate::ticket;
+use crate::wait;
+
+type Sleepers = crate::stand_in::Sleepers<protocol::Sleepers>;
 
 /// A one-byte condition variable for mutexes with the policy `P`, for use with
 /// `lock_api`. It has no spurious wake-ups.
@@ -47,7 +43,7 @@ unsafe impl<P: Policy> lock_api::RawCondvar for RawCondvar<P> {
 // SAFETY: as above.
 unsafe impl<P: Policy> lock_api::RawCondvarTimed for RawCondvar<P> {
     fn checked_duration_to_instant(timeout: &Duration) -> Option<Instant> {
-        ticket::deadline_after(*timeout)
+        wait::deadline_after(*timeout)
     }
 
     unsafe fn wait_until(&self, mutex: &RawMutex<P>, _: &mut Guard, deadline: &Instant) -> bool {

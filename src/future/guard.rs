@@ -7,30 +7,20 @@ use core::ptr::NonNull;
 pub(super) struct Exclusive<T: ?Sized>(pub(super) NonNull<T>, PhantomData<*mut T>);
 
 /// Stands for a `&T` in the same way. The guard's lifetime keeps `T` from outliving the data.
-pub(super) struct Shared<T: ?Sized>(pub(super) NonNull<T>);
+pub(super) struct Shared<T: ?Sized, Variance = ()>(pub(super) NonNull<T>, PhantomData<Variance>);
 
 /// The same for a guard that has no lifetime. There only the lifetimes in `T` say for how long
 /// the data is valid, so it is invariant: `fn(&'a ())` must not turn into `fn(&'static ())`.
-pub(super) struct SharedInvariant<T: ?Sized>(pub(super) NonNull<T>, PhantomData<*mut T>);
+pub(super) type SharedInvariant<T> = Shared<T, *mut T>;
 
 // SAFETY: these are the bounds of the references that they stand for.
 unsafe impl<T: ?Sized + Send> Send for Exclusive<T> {}
 // SAFETY: as above.
 unsafe impl<T: ?Sized + Sync> Sync for Exclusive<T> {}
 // SAFETY: as above.
-unsafe impl<T: ?Sized + Sync> Send for Shared<T> {}
+unsafe impl<T: ?Sized + Sync, Variance> Send for Shared<T, Variance> {}
 // SAFETY: as above.
-unsafe impl<T: ?Sized + Sync> Sync for Shared<T> {}
-// SAFETY: as above.
-unsafe impl<T: ?Sized + Sync> Send for SharedInvariant<T> {}
-// SAFETY: as above.
-unsafe impl<T: ?Sized + Sync> Sync for SharedInvariant<T> {}
-
-impl<T: ?Sized> From<NonNull<T>> for SharedInvariant<T> {
-    fn from(data: NonNull<T>) -> Self {
-        Self(data, PhantomData)
-    }
-}
+unsafe impl<T: ?Sized + Sync, Variance> Sync for Shared<T, Variance> {}
 
 impl<T: ?Sized> From<NonNull<T>> for Exclusive<T> {
     fn from(data: NonNull<T>) -> Self {
@@ -38,9 +28,9 @@ impl<T: ?Sized> From<NonNull<T>> for Exclusive<T> {
     }
 }
 
-impl<T: ?Sized> From<NonNull<T>> for Shared<T> {
+impl<T: ?Sized, Variance> From<NonNull<T>> for Shared<T, Variance> {
     fn from(data: NonNull<T>) -> Self {
-        Self(data)
+        Self(data, PhantomData)
     }
 }
 
@@ -139,53 +129,3 @@ macro_rules! guard {
     (@if [] $item:item) => {};
 }
 pub(super) use guard;
-
-/// Implements what a lock with the fields `permits` and `data` does with its data.
-macro_rules! holds_data {
-    ($lock:ident, peeks by $try_lock:ident) => {
-        impl<T: ?Sized> $lock<T> {
-            /// The data, which needs no locking while nobody else has a reference.
-            pub fn get_mut(&mut self) -> &mut T {
-                self.data.get_mut()
-            }
-
-            /// Takes the data out.
-            pub fn into_inner(self) -> T
-            where
-                T: Sized,
-            {
-                self.data.into_inner()
-            }
-        }
-
-        impl<T: ?Sized> super::held::HasPermits for $lock<T> {
-            #[inline]
-            fn permits(&self) -> &Permits {
-                &self.permits
-            }
-        }
-
-        impl<T> From<T> for $lock<T> {
-            fn from(value: T) -> Self {
-                Self::new(value)
-            }
-        }
-
-        impl<T: Default> Default for $lock<T> {
-            fn default() -> Self {
-                Self::new(T::default())
-            }
-        }
-
-        impl<T: ?Sized + core::fmt::Debug> core::fmt::Debug for $lock<T> {
-            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-                let mut fields = f.debug_struct(stringify!($lock));
-                match self.$try_lock() {
-                    Ok(data) => fields.field("data", &data).finish(),
-                    Err(_) => fields.field("data", &format_args!("<locked>")).finish(),
-                }
-            }
-        }
-    };
-}
-pub(super) use holds_data;

@@ -44,12 +44,12 @@
 mod error;
 mod guard;
 mod held;
+mod methods;
 mod mutex;
 mod protocol;
 mod rwlock;
 mod rwlock_guards;
 mod semaphore;
-mod short_retry;
 mod tactics;
 mod waiting;
 mod word;

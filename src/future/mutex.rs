@@ -4,12 +4,11 @@ use core::cell::UnsafeCell;
 use core::convert::identity;
 use std::sync::Arc;
 
-use super::error::TryLockError;
-use super::guard::{Exclusive, address, guard, holds_data};
+use super::guard::{Exclusive, address, guard};
 use super::held::Held;
+use super::methods::{holds_data, ways_to_lock};
 use super::protocol::Permits;
-use super::waiting::locking;
-use crate::tuned::{Adaptive, Policy};
+use crate::tuned::Policy;
 
 /// A mutex whose guard may be held across `.await`.
 ///
@@ -40,70 +39,16 @@ unsafe impl<T: ?Sized + Send> Sync for Mutex<T> {}
 holds_data!(Mutex, peeks by try_lock);
 
 impl<T> Mutex<T> {
-    /// An unlocked mutex.
-    pub const fn new(value: T) -> Self {
-        Self::with_policy::<Adaptive>(value)
-    }
-
-    /// The same as [`new`](Self::new), by tokio's name for it.
-    pub const fn const_new(value: T) -> Self {
-        Self::new(value)
-    }
-
     /// An unlocked mutex whose [order](super#order) is bounded by `P`.
     pub const fn with_policy<P: Policy>(value: T) -> Self {
         Self { permits: Permits::new::<P>(1), data: UnsafeCell::new(value) }
     }
 }
 
-impl<T: ?Sized> Mutex<T> {
-    /// Waits for the lock.
-    #[inline]
-    #[track_caller]
-    pub fn lock(&self) -> impl Future<Output = MutexGuard<'_, T>> {
-        locking(self, 1, MutexGuard::new)
-    }
-
-    /// Like [`lock`](Self::lock), with a guard that keeps the `Arc`.
-    #[inline]
-    #[track_caller]
-    pub fn lock_owned(self: Arc<Self>) -> impl Future<Output = OwnedMutexGuard<T>> {
-        locking(self, 1, OwnedMutexGuard::new)
-    }
-
-    /// Takes the lock if that needs no waiting.
-    ///
-    /// # Errors
-    ///
-    /// The lock is held, or is reserved for a waiter.
-    #[inline]
-    pub fn try_lock(&self) -> Result<MutexGuard<'_, T>, TryLockError> {
-        Held::try_lock(self, 1).map(MutexGuard::new)
-    }
-
-    /// Like [`try_lock`](Self::try_lock), with a guard that keeps the `Arc`.
-    ///
-    /// # Errors
-    ///
-    /// As for `try_lock`.
-    #[inline]
-    pub fn try_lock_owned(self: Arc<Self>) -> Result<OwnedMutexGuard<T>, TryLockError> {
-        Held::try_lock(self, 1).map(OwnedMutexGuard::new)
-    }
-
-    /// Waits for the lock by [blocking the thread](super#threads).
-    #[inline]
-    #[track_caller]
-    pub fn blocking_lock(&self) -> MutexGuard<'_, T> {
-        locking(self, 1, MutexGuard::new).block()
-    }
-
-    /// Like [`blocking_lock`](Self::blocking_lock), with a guard that keeps the `Arc`.
-    #[inline]
-    #[track_caller]
-    pub fn blocking_lock_owned(self: Arc<Self>) -> OwnedMutexGuard<T> {
-        locking(self, 1, OwnedMutexGuard::new).block()
-    }
+ways_to_lock! {
+    Mutex gives "the lock" for |_mutex| 1, unless "The lock is held",
+    MutexGuard<'_> from &Self, by lock, try_lock, blocking_lock;
+    OwnedMutexGuard from Arc<Self>, by lock_owned, try_lock_owned, blocking_lock_owned;
 }
 
 guard! {

@@ -6,12 +6,12 @@
 //! of times. That is the head's turn. After it, the permits are *granted*: they are taken out
 //! of the count on the head's behalf.
 //!
-//! | stage     | the ticket is                       | it moves on to                     |
-//! | --------- | ----------------------------------- | ---------------------------------- |
-//! | `WAITING` | in the queue                             | any other                          |
-//! | `OFFERED` | the head, woken without its permits | `WAITING` when polled, or an end   |
-//! | `GRANTED` | out of the queue, with its permits       | nothing                            |
-//! | `REFUSED` | out of the queue, as the count is closed | nothing                            |
+//! | stage     | the ticket is                            | it moves on to                   |
+//! | --------- | ---------------------------------------- | -------------------------------- |
+//! | `WAITING` | in the queue                             | any other                        |
+//! | `OFFERED` | the head, woken without its permits      | `WAITING` when polled, or an end |
+//! | `GRANTED` | out of the queue, with its permits       | nothing                          |
+//! | `REFUSED` | out of the queue, as the count is closed | nothing                          |
 //!
 //! Invariants:
 //!
@@ -32,18 +32,16 @@
 
 use core::pin::Pin;
 use std::panic::RefUnwindSafe;
-use std::time::Instant;
 
-use super::short_retry::ShortRetry;
 use super::tactics::{FEWEST_OVERTAKES, Plan};
 use super::word::Refusal::{Reserved, TooFew};
 use super::word::{CLOSED, MOST_PERMITS, OVERTAKES, QUEUED, Refusal, Word};
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use crate::sys::{Checkpoint, UnsafeCell};
-use crate::ticket::{self, Latched, Left, Place, ThreadOrTask, Ticket};
+use crate::ticket::{self, Latched, Left, Place, Ticket};
 use crate::tuned::Policy;
-use crate::{cas, jitter, sys};
+use crate::{cas, sys};
 
 pub(super) const WAITING: u8 = 0;
 pub(super) const OFFERED: u8 = 1;
@@ -61,9 +59,6 @@ pub(super) struct Request {
     pub(super) stage: AtomicU8,
 }
 
-// The times in a `Plan` count from this instant, which is set at first use.
-ticket::queues!(Request, woken by ThreadOrTask, beside Option<Instant>);
-
 pub(super) type Queue = ticket::Queue<Request>;
 
 impl Request {
@@ -77,7 +72,6 @@ pub(crate) struct Permits {
     /// Written under the latch.
     serve_at: AtomicU32,
     most_overtakes: u16,
-    pub(super) short_retry: ShortRetry,
     plan: UnsafeCell<Plan>,
     /// The address of the head's ticket, or zero.
     head: Latched<usize>,
@@ -100,7 +94,6 @@ impl Permits {
             word: AtomicU64::new(Word::of_permits(permits as u64)),
             serve_at: AtomicU32::new(0),
             most_overtakes: if let Some(most) = P::OVERTAKES { most } else { u16::MAX },
-            short_retry: ShortRetry::new(),
             plan: UnsafeCell::new(Plan::FIRST),
             head: Latched::new(0),
             checkpoint: Checkpoint::new(),
@@ -278,8 +271,7 @@ impl Permits {
             return;
         };
         let waits = self.load().permits() <= wanted.into();
-        let advised =
-            self.with_plan(|plan| plan.begin_turn(self.most_overtakes, waits, || now(queue)));
+        let advised = self.with_plan(|plan| plan.begin_turn(self.most_overtakes, waits));
         // A model gets the turn that a new lock has, so a user's sees what a short real run would.
         let overtakes =
             sys::overrule(advised, &[FEWEST_OVERTAKES, u16::MAX, 0], 0).min(self.most_overtakes);
@@ -316,7 +308,7 @@ impl Permits {
             if stage == OFFERED {
                 self.serve_at.store(head.data.wanted.saturating_add(1), Relaxed);
                 head.data.stage.store(OFFERED, Relaxed);
-                queue.wake(head);
+                queue.wake_task_or_thread(head);
                 break;
             }
             let taken = if stage == GRANTED { Word::of_permits(wanted) } else { 0 };
@@ -324,7 +316,7 @@ impl Permits {
             if self.word.compare_exchange(word.0, new, Acquire, Relaxed).is_ok() {
                 self.with_plan(|plan| plan.end_turn(word.overtakes()));
                 if !is_running {
-                    queue.wake(head);
+                    queue.wake_task_or_thread(head);
                     has_woken = true;
                 }
                 self.dismiss_head(queue, stage);
@@ -346,14 +338,4 @@ impl Permits {
 /// Panics, unless that would abort. Permits are given back by `drop`, perhaps many in a row.
 fn refuse_release(permits: u64) {
     assert!(std::thread::panicking(), "giving back {permits} permits would exceed MAX_PERMITS");
-}
-
-/// Nanoseconds on a clock that wraps.
-fn now(queue: &mut Queue) -> u32 {
-    // On wasm, `Instant::now` may panic. A clock that stands still leads to the longest turns.
-    if cfg!(target_family = "wasm") {
-        return 0;
-    }
-    let now = sys::now();
-    jitter::nanos(now - queue.with_state(|epoch| *epoch.get_or_insert(now))) as u32
 }

@@ -3,6 +3,11 @@
 //!
 //! All times are in nanoseconds.
 
+use core::time::Duration;
+use std::time::Instant;
+
+use crate::{jitter, sys};
+
 /// Turns are planned so that the whole queue is served in this time...
 const ROUND: u64 = 1_000_000;
 /// ...but last long enough to pay for the switch between tasks that ends each.
@@ -19,8 +24,8 @@ pub(super) struct Plan {
     overtakes: u16,
     /// How long the queue is.
     pub(super) tickets: u32,
-    /// A time, which wraps, and what has been done since then.
-    since: u32,
+    /// A time, and what has been done since then.
+    since: Option<Instant>,
     served: u16,
     turns: u8,
     sections: u32,
@@ -30,7 +35,7 @@ impl Plan {
     pub(super) const FIRST: Self = Self {
         overtakes: FEWEST_OVERTAKES,
         tickets: 0,
-        since: 0,
+        since: None,
         served: 0,
         turns: 0,
         sections: 0,
@@ -50,10 +55,10 @@ impl Plan {
 
     /// Returns how many overtakes to allow. A head that `waits` for no permits takes no time,
     /// and leaves its share of the round to the others.
-    pub(super) fn begin_turn(&mut self, most: u16, waits: bool, now: impl FnOnce() -> u32) -> u16 {
+    pub(super) fn begin_turn(&mut self, most: u16, waits: bool) -> u16 {
         if waits && most > FEWEST_OVERTAKES {
             if self.sections >= SECTIONS_PER_TIMING {
-                self.revise(most, now());
+                self.revise(most);
             }
             self.turns = self.turns.saturating_add(1);
         }
@@ -62,16 +67,18 @@ impl Plan {
     }
 
     /// Scales the turn so that each ticket would have taken its share of a round.
-    fn revise(&mut self, most: u16, now: u32) {
+    fn revise(&mut self, most: u16) {
         let share = (ROUND / u64::from(self.tickets.max(1))).max(SHORTEST_TURN);
         let turn = share * u64::from(self.served) / u64::from(self.turns.max(1));
-        let taken = now.wrapping_sub(self.since).max(1);
-        let fitting = u64::from(self.sections).saturating_mul(turn) / u64::from(taken);
+        // With no time to go by, turns grow to the longest.
+        let now = sys::try_now();
+        let taken = now.zip(self.since).map_or(0, |(now, since)| jitter::nanos(now - since)).max(1);
+        let fitting = u64::from(self.sections).saturating_mul(turn) / taken;
         let most = most.min(MOST_OVERTAKES).min(self.overtakes * 2);
         self.overtakes = fitting.min(most.into()).max(FEWEST_OVERTAKES.into()) as u16;
         // Half of the record is kept. A writer's turn lasts until the readers that were served
         // just before it have run, so their shares must count towards it.
-        self.since = now.wrapping_sub(taken / 2);
+        self.since = now.map(|now| now - Duration::from_nanos(taken / 2));
         self.served = self.served.div_ceil(2);
         self.turns = self.turns.div_ceil(2);
         self.sections /= 2;

@@ -8,12 +8,17 @@ use std::time::Instant;
 use super::error::AcquireError;
 use super::held::{HasPermits, Held};
 use super::protocol::{GRANTED, OFFERED, Permits, REFUSED, Request, WAITING};
-use super::short_retry::retry;
 use super::word::Refusal;
-use crate::Backoff;
+use crate::cas;
 use crate::stats::{Caller, Kind, Wait};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed};
-use crate::ticket::{Place, Spin};
+use crate::ticket::Place;
+use crate::wait::{Awaited, Spin};
+
+/// A task spins for this long, which is about as long as a few switches between tasks.
+const SPIN_NANOS: u64 = 2_000;
+/// Its gaps double from this, in which a holder can get through several sections.
+const FIRST_GAP_NANOS: u64 = 512;
 
 type Outcome = Result<(), AcquireError>;
 
@@ -21,28 +26,28 @@ impl Permits {
     /// Takes `wanted` permits if a newcomer may. It takes no latch.
     #[inline]
     pub(super) fn try_acquire(&self, wanted: u32) -> Result<(), Refusal> {
-        let backoff = Backoff::new();
-        while !self.attempt(wanted)? {
-            backoff.spin();
-        }
-        Ok(())
+        cas::retry(|| self.attempt(wanted).map(|has_won| has_won.then_some(())).transpose())
     }
 
     /// Follows a `first` attempt that failed. Returns `None` if it is time to draw a ticket.
     fn race(&self, wanted: u32, first: Result<bool, Refusal>) -> Option<Outcome> {
-        let ends_race = |attempt| match attempt {
-            Ok(true) => Some(Some(Ok(()))),
-            Err(Refusal::Closed) => Some(Some(Err(AcquireError(())))),
-            Err(Refusal::Reserved) => Some(None),
-            Ok(false) | Err(Refusal::TooFew) => None,
+        let spin = match first {
+            // Whoever won the word is running.
+            Ok(_) => Spin::always(SPIN_NANOS),
+            // A queue is a sign that the holders are not.
+            Err(Refusal::TooFew) if !self.has_queue() => Spin::new(Awaited::Permits, SPIN_NANOS, 0),
+            Err(_) => Spin::always(0),
         };
-        let look = || ends_race(self.attempt(wanted));
-        match first {
-            Ok(false) => retry(look),
-            // A queue is a sign that the holders are not running.
-            Err(Refusal::TooFew) if !self.has_queue() => self.short_retry.run(look),
-            _ => ends_race(first),
-        }?
+        let mut last = first;
+        spin.gaps(FIRST_GAP_NANOS, 1).until(None, || {
+            last = self.attempt(wanted);
+            !matches!(last, Ok(false) | Err(Refusal::TooFew))
+        });
+        match last {
+            Ok(true) => Some(Ok(())),
+            Err(Refusal::Closed) => Some(Err(AcquireError(()))),
+            _ => None,
+        }
     }
 
     /// Goes on with `waiting`, which is made now if the `first` attempt has just failed.
@@ -203,9 +208,7 @@ impl<L: Deref<Target: HasPermits>, F: FnOnce(Result<Held<L>, AcquireError>) -> R
         let mut this = pin!(self);
         loop {
             let result = this.as_mut().advance(None);
-            if result.is_some()
-                || !this.waiting.as_ref()?.place.signal.thread.wait(Spin::NONE, deadline)
-            {
+            if result.is_some() || !this.waiting.as_ref()?.place.signal.wait(deadline) {
                 return result;
             }
         }

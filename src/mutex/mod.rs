@@ -1,25 +1,17 @@
-//! The mutexes. [`protocol`] and [`waiting`] are the algorithm, and [`tactics`] advise it.
+//! The mutexes. [`protocol`] is the holder's half of the algorithm and [`waiting`] the waiter's.
+//! [`tactics`] advise both.
 
-mod alarm;
-mod hints;
-mod notified;
 mod policy;
 mod protocol;
 mod raw;
-mod sharers;
 mod tactics;
-mod waiter;
 mod waiting;
 
-pub(crate) use alarm::{Alarm, watch};
 pub use policy::{Adaptive, Barging, Fifo, Policy};
-#[cfg(not(checker))]
-pub(crate) use protocol::Lock;
+pub(crate) use protocol::{Lock as Protocol, Waiter};
 pub(crate) use raw::Guard;
 pub use raw::{RawMutex, RawThreadId};
-pub(crate) use sharers::Batch;
-pub(crate) use tactics::Wants;
-pub(crate) use waiter::{Role, Waiter};
+pub(crate) use tactics::Yields;
 
-#[cfg(checker)]
-pub(crate) use crate::stand_in::mutex::Lock;
+/// The protocol, or inside a user's model its stand-in.
+pub(crate) type Lock<P> = crate::stand_in::Mutex<Protocol<P>>;

@@ -1,11 +1,10 @@
 //! The mutex protocol: a lock byte in front of a FIFO queue of tickets.
 //!
-//! A fair lock is slow because every hand-over waits for a sleeper to wake, and
-//! a fast lock is unfair because it never hands over. This one hands over once
-//! a *turn*. A thread tries the byte, races for it a little, then draws a ticket
-//! and sleeps. Only the head of the queue competes with running threads. Each
-//! unlock counts one overtake against it, and when the turn's count or time is
-//! spent, the unlock reserves the byte for it. The running thread does this
+//! A fair lock is slow because every hand-over waits for a sleeper to wake, and a fast lock is
+//! unfair because it never hands over. This one hands over once a *turn*. A thread tries the
+//! byte, races for it a little, then draws a ticket and sleeps. Only the first ticket, the *head*,
+//! competes with running threads. Each unlock counts one overtake against it, and when the turn's
+//! count or time is spent, the unlock reserves the byte for it. The running thread does this
 //! because the head may have no CPU to ask with.
 //!
 //! | `state`     | who may take it | who may change it otherwise              |
@@ -15,43 +14,39 @@
 //! | `UNLOCKING` | nobody          | the holder, to `FREE`                    |
 //! | `RESERVED`  | the head        | nobody                                   |
 //!
+//! The wake-up of a thread that will need the lock can be *deferred* until an unlock. Such
+//! threads are in a second queue, and each unlock takes the first one out. A hand-over moves it
+//! to the lock's queue. Any other unlock wakes it, and it then locks as any thread would.
+//!
 //! Invariants:
 //!
 //! 1. Exclusion rests on `state` alone. As only the holder writes the byte of a
 //!    held lock, unlocking needs only plain stores.
-//! 2. Outside the queue's latch, `QUEUED` is set exactly if the queue has a head.
+//! 2. Outside the latch, `QUEUED` is set exactly if the queue has a head, and `DEFERRED`
+//!    exactly if the second queue has one.
 //! 3. `RESERVED` implies a head: it is stored under the latch, and a head that
 //!    gives up takes a reserved lock rather than leave it.
-//! 4. Only the head's signal is raised. Whoever clears `ASLEEP` raises it.
-//! 5. A ticket that becomes head in its sleep has no alarm set. So a promoter
-//!    that holds the lock sets `ASLEEP` for its own unlock to see, and any other
-//!    promoter wakes it at once.
-//! 6. The store of `FREE` or `RESERVED` is an unlock's last access to the lock,
-//!    which the next holder may free. So an unlock stores `UNLOCKING` and then
-//!    loads `flags`, and a head sets `ASLEEP` and then loads `state`. A head that
-//!    sees `HELD` will be woken, and one that sees `UNLOCKING` has to poll.
-//! 7. An unlock has no fence between that store and that load, which saves up to
-//!    half the cost of an uncontended lock. So each side can miss the other for
-//!    as long as the store waits in the CPU's store buffer. The head therefore
-//!    goes on [watching](alarm::watch) for a while before it sleeps. No CPU promises
-//!    such a limit, so it also sets an [alarm](super::alarm).
-//!
-//! The way to a ticket and through the queue is in [`waiting`](super::waiting).
+//! 4. Only the head of the queue is woken. Whoever clears `ASLEEP` wakes it.
+//! 5. A ticket that becomes head in its sleep has no alarm set. So if the last head has the lock,
+//!    it sets `ASLEEP` for its own unlock to see. Otherwise it wakes the new head at once.
+//! 6. The store of `FREE` or `RESERVED` is an unlock's last access to the lock, which the next
+//!    holder may free. So an unlock stores `UNLOCKING` and then loads `flags`, and a head sets
+//!    `ASLEEP` and then loads `state`. A head that sees `HELD` will be woken, with the help of
+//!    its [alarm](wait::Alarm) if the unlock has no fence. One that sees `UNLOCKING` has to poll.
+//! 7. A deferred thread has no alarm, so it sets `FENCED` while it still holds the lock. As long
+//!    as any is deferred, either an unlock is sure to see that, or a thread that has been woken
+//!    is yet to lock and unlock.
 
 use core::marker::PhantomData;
-use core::pin::Pin;
-use core::time::Duration;
+use core::ptr::{self, NonNull};
 use std::time::Instant;
 
-use super::alarm;
-use super::hints::{self, Costs};
 use super::policy::Policy;
-use super::tactics;
-use super::waiter::{Queue, Role, Waiter};
-use crate::sys;
+use super::tactics::Costs;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::sys::atomic::{AtomicU8, AtomicU16, fence};
-use crate::ticket::{Left, Place, Ticket};
+use crate::sys::atomic::{AtomicU8, AtomicU16};
+use crate::ticket::{self, Latched, Left, Place, Ticket};
+use crate::{sys, wait};
 
 pub(super) const FREE: u8 = 0;
 pub(super) const HELD: u8 = 1;
@@ -62,38 +57,53 @@ pub(super) const RESERVED: u8 = 3;
 pub(super) const QUEUED: u8 = 1;
 /// The next unlock must wake the head.
 pub(super) const ASLEEP: u8 = 2;
-/// The head has seen its wait run out, so the next unlock must hand over.
+/// The head has seen its turn run out, so the next unlock must hand over.
 pub(super) const DUE: u8 = 4;
-/// There is no head, but the next unlock must end a timing for the [`hints`].
+/// There is no head, but the next unlock must end the timing of a section for the [`Costs`].
 const TIMED: u8 = 8;
-/// The list of [`notified`](super::notified) threads has a ticket.
-pub(super) const NOTIFIED: u8 = 16;
-/// The next unlock must wake the first of that list.
-pub(super) const LIST_ASLEEP: u8 = 32;
-/// The last head to judge found the lock *full*: it had no time for one more thread.
-/// Only [`tactics`] go by this, so either value is safe.
-pub(super) const FULL: u8 = 64;
-/// The queue may have [`sharers`](super::sharers).
-pub(super) const SHARERS: u8 = 128;
-/// The flags that last while the queue is empty, and that a plain unlock need not count for.
-const LASTING: u8 = NOTIFIED | LIST_ASLEEP | FULL | SHARERS;
+/// The flags above, which are replaced when the head changes.
+const HEAD_FLAGS: u8 = QUEUED | ASLEEP | DUE | TIMED;
+/// The second queue has a head.
+const DEFERRED: u8 = 16;
+/// Every unlock has a fence, from now on.
+const FENCED: u8 = 32;
+/// The last head to judge found the lock [saturated](super::tactics). Either value is safe.
+pub(super) const SATURATED: u8 = 64;
 
 /// The holder reads the clock when the count of overtakes is a power of two or
 /// a multiple of this, which costs the shortest sections 1%.
 const OVERTAKES_PER_CLOCK_READ: u16 = 512;
 
-pub(super) fn is_unheld(state: u8) -> bool {
-    matches!(state, FREE | RESERVED)
+/// What a ticket carries. The latch guards every field.
+pub(crate) struct Waiter {
+    /// When the turn that this ticket waits out as head began.
+    turn_start: Latched<Option<Instant>>,
+    /// When the lock was reserved for it, if it was.
+    reserved_at: Latched<Option<Instant>>,
+    /// Whether a hand-over has moved it from the second queue to the lock's.
+    pub(super) was_moved: Latched<bool>,
+    /// See [`Lock::hand_over_to_marked`].
+    is_marked: bool,
 }
+
+// SAFETY: see above.
+unsafe impl Sync for Waiter {}
+
+impl Waiter {
+    pub(crate) const fn new(is_marked: bool) -> Self {
+        let [turn_start, reserved_at] = [const { Latched::new(None) }; _];
+        Self { turn_start, reserved_at, was_moved: Latched::new(false), is_marked }
+    }
+}
+
+pub(super) type Queue = ticket::Queue<Waiter>;
 
 // It is aligned so that its three fields never straddle two cache lines.
 #[repr(align(4))]
 pub(crate) struct Lock<P> {
     pub(super) state: AtomicU8,
-    /// Written under the latch, or by the head. The store that announces a ticket
-    /// is `SeqCst`, as is the first load of an unlock, so an unlock that begins
-    /// later counts against it: one that only stores has no other reason to see it.
-    /// The flags publish no data, so every other write is `Relaxed`.
+    /// The write that announces a ticket is `SeqCst`, as is the first load of an unlock. So an
+    /// unlock that begins later counts against that ticket. The flags publish no data.
     pub(super) flags: AtomicU8,
     /// Unlocks so far this turn. The holder counts them.
     pub(super) overtakes: AtomicU16,
@@ -117,10 +127,14 @@ impl<P: Policy> Lock<P> {
         self.flags.load(SeqCst) & QUEUED != 0
     }
 
+    pub(crate) fn count_tickets(&self) -> usize {
+        Queue::of(self).tickets().count()
+    }
+
     /// Whether a fair unlock would have anyone to hand the lock to.
     #[inline]
-    pub(super) fn is_awaited(&self) -> bool {
-        self.flags.load(SeqCst) & (QUEUED | NOTIFIED) != 0
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.flags.load(SeqCst) & (QUEUED | DEFERRED) != 0
     }
 
     #[inline]
@@ -147,62 +161,27 @@ impl<P: Policy> Lock<P> {
         }
     }
 
-    /// The try with which a call that may wait begins.
-    #[inline]
-    pub(crate) fn lock_at_once(&self) -> bool {
-        self.try_lock()
-    }
-
-    #[inline]
-    pub(crate) fn lock(&self) {
-        if !self.try_lock() {
-            self.lock_contended(None);
-        }
-    }
-
-    /// Puts `ticket` in `queue`, which is ours. Returns whether it is the head.
-    pub(super) fn draw(&self, queue: &mut Queue, ticket: Pin<&Place<Waiter>>) -> bool {
-        let is_head = ticket.join(queue);
-        if is_head {
-            self.start_turn(&ticket, QUEUED);
-        }
-        is_head
-    }
-
-    pub(crate) fn count_tickets(&self) -> usize {
-        Queue::of(self).tickets().count()
-    }
-
-    /// Needs the latch.
+    /// Begins the turn that a new `head` waits out. The caller holds the latch.
     pub(super) fn start_turn(&self, head: &Ticket<Waiter>, flags: u8) {
         head.data.turn_start.set(P::TURN.map(|_| sys::now()));
         self.overtakes.store(0, Relaxed);
-        self.set_flags(flags);
+        self.set_head_flags(flags);
     }
 
-    /// Replaces the flags that are about the queue. Needs the latch.
-    pub(super) fn set_flags(&self, flags: u8) {
-        self.flags.store(flags | (self.flags.load(Relaxed) & LASTING), SeqCst);
+    /// The caller holds the latch. Only the head changes these flags without it, and is not doing so.
+    fn set_head_flags(&self, flags: u8) {
+        self.flags.fetch_add(flags.wrapping_sub(self.flags.load(Relaxed) & HEAD_FLAGS), SeqCst);
     }
 
-    /// Follows a flag that asks the next unlock for a wake-up. Returns the state once
-    /// it is safe to sleep on (invariant 7), or sooner if the wake-up `has_come`.
-    pub(super) fn settled_state(&self, has_come: impl Fn() -> bool) -> u8 {
-        // Pairs with the light fence in `release`.
-        fence(SeqCst);
-        let mut spin = alarm::watch();
-        loop {
-            let state = self.state.load(Relaxed);
-            if is_unheld(state) || !spin.poll() || has_come() {
-                return state;
-            }
-        }
+    /// When the turn that the head is waiting out ends. No advice can make it outlast `TURN`.
+    pub(super) fn end_of_turn(queue: &Queue) -> Option<Instant> {
+        queue.head()?.data.turn_start.get()?.checked_add(Costs::of(queue).turn().min(P::TURN?))
     }
 
     /// Takes `ticket` out of the queue and promotes the next. `held` says whether
     /// the caller holds the lock; the result says whether it does now.
     pub(super) fn leave(&self, ticket: &Place<Waiter>, held: bool) -> bool {
-        hints::note_contention();
+        wait::note_contention();
         let mut queue = Queue::of(self);
         if ticket.leave(&mut queue) != Left::Head {
             return false;
@@ -212,9 +191,9 @@ impl<P: Policy> Lock<P> {
         match queue.head() {
             None if is_timed && sys::has_other_cpus() => {
                 self.overtakes.store(0, Relaxed);
-                self.set_flags(TIMED);
+                self.set_head_flags(TIMED);
             }
-            None => self.set_flags(0),
+            None => self.set_head_flags(0),
             Some(next) if held => self.start_turn(next, QUEUED | ASLEEP),
             Some(next) => {
                 // The next head inherits what is left of this turn. With a new turn, a stream
@@ -224,25 +203,9 @@ impl<P: Policy> Lock<P> {
             }
         }
         if is_timed {
-            let reserved_at = ticket.data.reserved_at.get();
-            self.with_costs(&mut queue, |costs| costs.begin_cold_section(reserved_at, sys::now()));
+            Costs::begin_cold_section(&queue, ticket.data.reserved_at.get());
         }
         held
-    }
-
-    pub(super) fn with_costs<R>(
-        &self,
-        queue: &mut Queue,
-        action: impl FnOnce(&mut Costs) -> R,
-    ) -> R {
-        queue.with_state(|costs| action(costs.of(core::ptr::from_ref(self).addr())))
-    }
-
-    /// When the turn that the head is waiting out ends. No advice can make it outlast `TURN`.
-    pub(super) fn end_of_turn(&self, queue: &mut Queue) -> Option<Instant> {
-        let advised = tactics::turn(self.with_costs(queue, |costs| costs.hand_over));
-        let advised = sys::overrule(Duration::from_nanos(advised), &[Duration::MAX], 0);
-        queue.head()?.data.turn_start.get()?.checked_add(advised.min(P::TURN?))
     }
 
     /// # Safety
@@ -253,28 +216,23 @@ impl<P: Policy> Lock<P> {
         // If a rival has taken the cache line, the load alone would fetch it to
         // read, and the store would have to fetch it again.
         sys::prefetch_for_write(self);
-        let uncounted = if Self::IS_FIFO { 0 } else { LASTING };
-        if self.flags.load(SeqCst) & !uncounted == 0 {
-            self.release()
-        } else {
-            self.unlock_counting()
+        match self.flags.load(SeqCst) {
+            flags if flags & !SATURATED == 0 => self.release(0),
+            flags => self.unlock_with(flags),
         }
     }
 
-    /// # Safety
-    ///
-    /// The caller holds the lock.
+    /// Ends an unlock that began by loading `flags`, and does not hand over.
     #[inline]
-    pub(crate) unsafe fn unlock_fair(&self) {
-        // SAFETY: the caller's promise.
-        if self.is_awaited() { unsafe { self.hand_over(|_| ()) } } else { self.release() }
-    }
-
-    #[inline]
-    fn release(&self) {
-        self.state.store(UNLOCKING, Relaxed); // Invariant 6.
-        sys::light_fence(); // Invariant 7.
-        if self.flags.load(Relaxed) & (ASLEEP | LIST_ASLEEP) == 0 {
+    fn release(&self, flags: u8) {
+        let awaited = if flags & FENCED == 0 {
+            self.state.store(UNLOCKING, wait::store_order(Relaxed)); // Invariant 6.
+            self.flags.load(wait::load_order())
+        } else {
+            self.state.store(UNLOCKING, SeqCst);
+            self.flags.load(SeqCst)
+        };
+        if awaited & (ASLEEP | DEFERRED) == 0 {
             self.state.store(FREE, Release);
         } else {
             self.release_and_wake();
@@ -285,11 +243,8 @@ impl<P: Policy> Lock<P> {
     #[inline(never)]
     fn release_and_wake(&self) {
         let mut queue = Queue::of(self);
-        let flags = self.flags.load(Relaxed);
-        if flags & LIST_ASLEEP != 0 {
-            self.let_notified_go(&mut queue);
-        }
-        if flags & ASLEEP != 0 {
+        self.wake_first_deferred(&mut queue);
+        if self.flags.load(Relaxed) & ASLEEP != 0 {
             self.wake_head(queue, FREE);
         } else {
             self.state.store(FREE, Release);
@@ -299,68 +254,90 @@ impl<P: Policy> Lock<P> {
     // This is the fast path while threads wait in the queue. Every call in it is a tail call,
     // so that it need not save any registers.
     #[inline(never)]
-    fn unlock_counting(&self) {
+    fn unlock_with(&self, flags: u8) {
+        if flags & HEAD_FLAGS == 0 && !(Self::IS_FIFO && flags & DEFERRED != 0) {
+            return self.release(flags);
+        }
         let count = self.overtakes.load(Relaxed);
-        if self.flags.load(Relaxed) & DUE != 0 || P::OVERTAKES.is_some_and(|limit| count >= limit) {
+        if flags & DUE != 0 || P::OVERTAKES.is_some_and(|limit| count >= limit) {
             self.end_turn();
         } else if count.is_multiple_of(OVERTAKES_PER_CLOCK_READ) || count.is_power_of_two() {
-            self.unlock_by_the_clock(count);
+            self.unlock_by_the_clock(count, flags);
         } else {
-            self.overtake(count);
+            self.overtake(count, flags);
         }
     }
 
     #[inline]
-    fn overtake(&self, count: u16) {
+    fn overtake(&self, count: u16, flags: u8) {
         self.overtakes.store(count.wrapping_add(1), Relaxed);
-        self.release();
+        self.release(flags);
     }
 
     #[cold]
     #[inline(never)]
-    fn unlock_by_the_clock(&self, count: u16) {
-        let (now, mut queue) = (sys::now(), Queue::of(self));
+    fn unlock_by_the_clock(&self, count: u16, flags: u8) {
+        let (now, queue) = (sys::now(), Queue::of(self));
         if count == 0 {
-            self.with_costs(&mut queue, |costs| costs.end_cold_section(now));
+            Costs::end_cold_section(&queue, now);
         }
         if queue.head().is_none() {
-            self.set_flags(0); // The timing that `TIMED` asked for is done.
+            self.set_head_flags(0); // The timing that `TIMED` asked for is done.
         }
-        let is_turn_over = self.end_of_turn(&mut queue).is_some_and(|end| now >= end);
+        let is_turn_over = Self::end_of_turn(&queue).is_some_and(|end| now >= end);
         drop(queue);
-        if is_turn_over { self.end_turn() } else { self.overtake(count) }
+        if is_turn_over { self.end_turn() } else { self.overtake(count, flags) }
     }
 
     #[cold]
     #[inline(never)]
     fn end_turn(&self) {
-        // SAFETY: only an unlock ends a turn.
-        unsafe { self.hand_over(|_| ()) };
+        self.hand_over(Queue::of(self));
         if !Self::IS_FIFO {
-            hints::note_contention();
+            wait::note_contention();
         }
     }
 
-    /// Unlocks, and reserves the lock for the head. Just before that, and under the latch, it tells
-    /// `prepare` whether the first ticket that needs the lock is a writer's.
+    /// # Safety
+    ///
+    /// The caller holds the lock.
+    #[inline]
+    pub(crate) unsafe fn unlock_fair(&self) {
+        // SAFETY: the caller's promise.
+        if self.is_awaited() { self.hand_over(Queue::of(self)) } else { unsafe { self.unlock() } }
+    }
+
+    /// If the head drew a marked ticket, calls `prepare` under the latch and then unlocks fairly.
+    /// Otherwise returns `false`, and the caller still holds the lock.
     ///
     /// # Safety
     ///
     /// The caller holds the lock.
+    pub(crate) unsafe fn hand_over_to_marked(&self, prepare: impl FnOnce()) -> bool {
+        let queue = Queue::of(self);
+        let is_marked = queue.head().is_some_and(|head| head.data.is_marked);
+        if is_marked {
+            prepare();
+            self.hand_over(queue);
+        }
+        is_marked
+    }
+
+    /// Unlocks, and reserves the lock for the head.
     #[cold]
     #[inline(never)]
-    pub(crate) unsafe fn hand_over(&self, prepare: impl FnOnce(bool)) {
-        let mut queue = Queue::of(self);
-        if self.flags.load(Relaxed) & NOTIFIED != 0 {
-            self.queue_notified(&mut queue);
+    fn hand_over(&self, mut queue: Queue) {
+        if let Some(ticket) = self.pop_deferred(&mut queue) {
+            ticket.data.was_moved.set(true);
+            // SAFETY: it has left the second queue, and `relock` takes it out of this one.
+            if unsafe { queue.insert(ticket.into(), |_| false) } {
+                self.start_turn(ticket, QUEUED);
+            }
         }
         if let Some(head) = queue.head() {
             head.data.reserved_at.set(P::TURN.map(|_| sys::now()));
         }
-        // A sharer that has been served needs no lock, and may be long in getting a CPU.
-        let next = queue.tickets().find(|ticket| !ticket.data.is_served()).map(|it| it.data.role);
-        prepare(next == Some(Role::Writer));
-        self.wake_head(queue, if next.is_some() { RESERVED } else { FREE });
+        self.wake_head(queue, RESERVED);
     }
 
     /// Ends an unlock by storing `for_head`, or `FREE` if there is no head after all.
@@ -371,18 +348,73 @@ impl<P: Policy> Lock<P> {
         } else {
             // The head has timed out, or was lost in a fork. The next thread to draw a ticket
             // needs the latch that we hold, so it will see that the lock is free.
-            self.set_flags(0);
+            self.set_head_flags(0);
         }
         self.state.store(head.map_or(FREE, |_| for_head), Release);
         if let Some(head) = head {
             queue.wake(head);
         }
     }
-}
 
-/// What the models need to tell that they have reached a path.
-#[cfg(feature = "model")]
-impl<P> Lock<P> {
+    /// Lets others [`defer`](Self::defer) this thread once it has unlocked (invariant 7).
+    /// The caller holds the lock.
+    #[inline]
+    pub(crate) fn allow_deferring(&self) {
+        if self.flags.load(Relaxed) & FENCED == 0 {
+            self.flags.fetch_or(FENCED, Relaxed);
+        }
+    }
+
+    /// Has the next unlocks wake the owners of `tickets`, one each. Unless the caller knows that
+    /// another thread `will_lock`, or the lock is held, the first is woken now.
+    ///
+    /// # Safety
+    ///
+    /// The tickets are in no queue, and only the caller has them. Their owners have called
+    /// `allow_deferring`, wait to be woken, and then call [`relock`](Self::relock).
+    pub(crate) unsafe fn defer(
+        &self,
+        tickets: impl Iterator<Item = NonNull<Ticket<Waiter>>>,
+        will_lock: bool,
+    ) {
+        let mut queue = Queue::of(self);
+        // SAFETY: the caller's promise.
+        let insert =
+            |it: &mut Queue| tickets.filter(|&new| unsafe { it.insert(new, |_| false) }).count();
+        if self.in_second_queue(&mut queue, insert) > 0 {
+            self.flags.fetch_or(DEFERRED, SeqCst); // As a head does in invariant 6.
+            if !will_lock && self.state.load(SeqCst) != HELD {
+                self.wake_first_deferred(&mut queue);
+            }
+        }
+    }
+
+    /// No lock's address is the complement of another's.
+    fn in_second_queue<R>(&self, queue: &mut Queue, action: impl FnOnce(&mut Queue) -> R) -> R {
+        queue.with_address(!ptr::from_ref(self).addr(), action)
+    }
+
+    fn pop_deferred(&self, queue: &mut Queue) -> Option<&Ticket<Waiter>> {
+        if self.flags.load(Relaxed) & DEFERRED == 0 {
+            return None;
+        }
+        let (first, is_empty) = self.in_second_queue(queue, |it| (it.pop(), it.head().is_none()));
+        if is_empty {
+            self.flags.fetch_and(!DEFERRED, Relaxed);
+        }
+        // SAFETY: its owner keeps it until it is woken.
+        first.map(|first| unsafe { first.as_ref() })
+    }
+
+    fn wake_first_deferred(&self, queue: &mut Queue) {
+        if let Some(ticket) = self.pop_deferred(queue) {
+            // SAFETY: its owner keeps it until it is woken.
+            unsafe { queue.wake_removed(ticket.into()) };
+        }
+    }
+
+    /// Lets a model tell that it has reached a hand-over.
+    #[cfg(feature = "model")]
     pub(crate) fn is_reserved(&self) -> bool {
         self.state.load(Relaxed) == RESERVED
     }

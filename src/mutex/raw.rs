@@ -9,7 +9,7 @@ use super::Lock;
 use super::policy::Policy;
 use crate::stats::{Caller, Kind};
 use crate::sys;
-use crate::ticket::deadline_after;
+use crate::wait::deadline_after;
 
 /// Whether a guard may be sent to another thread. The protocol does not mind,
 /// but a guard that is not `Send` cannot be held across `.await` by mistake.
@@ -33,7 +33,7 @@ impl<P: Policy> Lock<P> {
         kind: Kind,
         deadline: impl FnOnce() -> Option<Instant>,
     ) -> bool {
-        self.lock_at_once() || Caller::get().waits(kind, || self.lock_contended(deadline()))
+        self.lock_at_once() || Caller::get().waits(kind, || self.lock_contended(false, deadline()))
     }
 }
 

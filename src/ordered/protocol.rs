@@ -24,7 +24,7 @@ use core::ptr;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use crate::sys::{self, Checkpoint};
-use crate::ticket::{self, Place, Queue, Signal, Spin, Ticket};
+use crate::ticket::{Place, Queue, Ticket};
 
 const WATCHED: usize = 1;
 const OWED: usize = 2;
@@ -36,8 +36,6 @@ pub(super) struct Contender {
     birth: AtomicU64,
     pub(super) is_wounded: AtomicBool,
 }
-
-ticket::queues!(Contender, woken by Signal);
 
 type Me = Ticket<Contender>;
 
@@ -148,7 +146,7 @@ impl Lock {
             }
             drop(queue);
             // The signal orders a wound before our next look.
-            me.signal.wait(Spin::NONE, None);
+            me.signal.wait(None);
             queue = self.queue();
             looks += u32::from(is_head);
         };

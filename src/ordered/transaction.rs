@@ -16,12 +16,13 @@ use super::protocol::{Contender, Stance};
 use super::{Entry, Mutex, Rule};
 use crate::stats::{Caller, Kind};
 use crate::sys::atomic::Ordering::Relaxed;
-use crate::ticket::{Place, Spin};
+use crate::ticket::Place;
+use crate::wait::{self, Awaited, Spin};
 use crate::{Backoff, sys};
 
 /// Restarts that a transaction makes of its own accord. It is also how often a
 /// waiter lets itself be woken in vain.
-const PATIENCE: u32 = if cfg!(checker) { 0 } else { 8 };
+const PATIENCE: u32 = sys::for_speed(8) as u32;
 /// How long a transaction that holds nothing spins for a lock before it queues.
 const SPIN_NANOS: u64 = 1_000;
 
@@ -107,11 +108,9 @@ impl State {
         let holds_locks = self.last_locked.get().is_some();
         if !holds_locks {
             self.backoff.spin();
-            let mut spin = Spin::up_to(SPIN_NANOS);
-            while spin.poll() {
-                if entry.lock.is_free() && entry.lock.try_acquire(&self.me) {
-                    return Ok(());
-                }
+            let try_acquire = || entry.lock.is_free() && entry.lock.try_acquire(&self.me);
+            if Spin::new(Awaited::Unlock, SPIN_NANOS, 0).until(None, try_acquire) {
+                return Ok(());
             }
         } else if self.restarts.get() < self.patience {
             return abort(Some(entry));
@@ -135,7 +134,7 @@ impl State {
         if self.restarts.replace(self.restarts.get().saturating_add(1)) < self.patience / 2 {
             self.backoff.spin();
         } else {
-            sys::yield_now();
+            wait::yield_now();
         }
         // This cannot fail, because a transaction that holds nothing is never told to restart.
         let _ = self.acquire(lost, caller);

@@ -12,7 +12,7 @@ use once_cell::race::OnceBox;
 
 use crate::future::{Held, Permits, locking};
 use crate::tuned::Fifo;
-use crate::{sys, ticket};
+use crate::{sys, wait};
 
 /// Where runs that are out of retries go, to be let through one at a time in
 /// order of arrival. Share one among the callers that conflict with each other,
@@ -55,7 +55,7 @@ impl Lane {
 
     /// Returns `None` if `timeout` passes first.
     pub(crate) fn enter(&self, timeout: Option<Duration>) -> Option<Admission<'_>> {
-        locking(self.permits(), 1, identity).block_until(timeout.and_then(ticket::deadline_after))
+        locking(self.permits(), 1, identity).block_until(timeout.and_then(wait::deadline_after))
     }
 
     /// Returns `None` if `timeout` completes first.

@@ -1,4 +1,4 @@
-//! The `lock_api` traits, as a thin layer over the protocol.
+//! The `lock_api` traits, which combine the writers' mutex with the readers' protocol.
 
 use core::fmt;
 use core::time::Duration;
@@ -6,88 +6,121 @@ use std::time::Instant;
 
 use lock_api::{RawRwLockDowngrade, RawRwLockFair, RawRwLockUpgrade, RawRwLockUpgradeFair};
 
-use super::{Lock, Read};
-use crate::mutex::{Adaptive, Guard, Policy, Role};
+use super::protocol;
+use super::slots::Id;
+use crate::mutex::{self, Adaptive, Guard, Policy, Yields};
 use crate::stats::{Caller, Kind};
 use crate::sys::abort_on_unwind;
-use crate::ticket::deadline_after;
+use crate::sys::atomic::AtomicU32;
+use crate::wait::deadline_after;
+
+type Readers<'a> = crate::stand_in::Readers<protocol::Readers<'a>>;
 
 /// The 16-byte lock of an [`RwLock`](crate::RwLock), without the data.
 ///
 /// If it is `RECURSIVE`, a reader passes a waiting writer as long as there is another reader.
 /// Without the `send_guard` feature, a read lock must be released on the thread that took it.
 /// `P` has the bounds for writers.
-#[repr(transparent)]
-pub struct RawRwLock<const RECURSIVE: bool = false, P = Adaptive>(pub(crate) Lock<P>);
+// The two fields that change never straddle two cache lines, and are next to the user's data.
+#[repr(C, align(8))]
+pub struct RawRwLock<const RECURSIVE: bool = false, P = Adaptive> {
+    id: Id,
+    /// Held by a writer or an upgradable reader. A writer draws a marked ticket for it.
+    mutex: mutex::Lock<P>,
+    word: AtomicU32,
+}
 
 impl<P> RawRwLock<false, P> {
     /// The same lock, for a single read that may be recursive.
     pub const fn as_recursive(&self) -> &RawRwLock<true, P> {
-        // SAFETY: both are transparent wrappers of one type, which allows both kinds of read.
+        // SAFETY: both have the same fields in the same order, which allow both kinds of read.
         unsafe { &*core::ptr::from_ref(self).cast() }
     }
 }
 
 // Each deadline is worked out only if there is a wait.
 impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
-    const READ: Read = Read { is_recursive: RECURSIVE, may_pause: true };
+    #[inline]
+    pub(crate) fn readers(&self) -> Readers<'_> {
+        Readers::new(&self.id, &self.word)
+    }
+
+    pub(crate) fn count_tickets(&self) -> usize {
+        self.mutex.count_tickets() + self.readers().count_tickets()
+    }
+
+    #[inline]
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.mutex.is_awaited() || self.readers().has_waiters()
+    }
 
     #[inline]
     #[track_caller]
     fn read_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
-        let wait = || self.0.read_contended(Self::READ, deadline());
-        (self.0.try_read(Self::READ) || Caller::get().waits(Kind::Read, wait)).then(Guard::new)
+        let wait = || self.read_contended(deadline());
+        (self.readers().try_read(RECURSIVE, true) || Caller::get().waits(Kind::Read, wait))
+            .then(Guard::new)
+    }
+
+    #[cold]
+    fn read_contended(&self, deadline: Option<Instant>) -> bool {
+        let yields = if self.readers().is_draining() { Yields::Always } else { Yields::Never };
+        let spin = self.mutex.spin(deadline.is_some(), yields);
+        self.readers().read_contended(RECURSIVE, spin, deadline)
     }
 
     #[inline]
     #[track_caller]
     fn write_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
-        if self.0.gate.lock_at_once() {
-            return self.write_or_release(self.0.upgrade(Caller::get(), deadline));
+        if self.mutex.lock_at_once() {
+            return self.write_or_unlock(self.readers().upgrade(Caller::get(), deadline));
         }
         Caller::get().waits(Kind::Write, || self.write_contended(deadline()))
     }
 
     #[cold]
     fn write_contended(&self, deadline: Option<Instant>) -> Option<Guard> {
-        self.0.gate.lock_contended_as(Role::Writer, deadline).then_some(())?;
-        self.write_or_release(self.0.upgrade(Caller::UNRECORDED, || deadline))
+        self.mutex.lock_contended(true, deadline).then_some(())?;
+        self.write_or_unlock(self.readers().upgrade(Caller::UNRECORDED, || deadline))
     }
 
-    /// The caller holds the gate.
+    /// The caller holds the mutex.
     #[inline]
-    fn write_or_release(&self, is_writing: bool) -> Option<Guard> {
+    fn write_or_unlock(&self, is_writing: bool) -> Option<Guard> {
         if !is_writing {
             // SAFETY: see above.
-            unsafe { self.0.leave_gate() };
+            unsafe { self.mutex.unlock() };
         }
         is_writing.then(Guard::new)
     }
 
     #[inline]
     #[track_caller]
-    fn upgradable_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
-        self.0.gate.lock_until(Kind::Write, deadline).then(|| self.read_on())
-    }
-
-    /// The caller holds the gate, and keeps it as an upgradable reader.
-    #[inline]
-    fn read_on(&self) -> Guard {
-        self.0.keep_gate();
-        Guard::new()
-    }
-
-    #[inline]
-    #[track_caller]
     fn upgrade_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Result<Guard, Guard> {
-        if self.0.upgrade(Caller::get(), deadline) { Ok(Guard::new()) } else { Err(self.read_on()) }
+        self.readers().upgrade(Caller::get(), deadline).then(Guard::new).ok_or_else(Guard::new)
+    }
+
+    /// Unlocks the mutex fairly. If a writer is next, no new reader gets in before it.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the mutex, and is not writing.
+    #[cold]
+    unsafe fn hand_over(&self) {
+        // SAFETY: the caller's promise. A writer opens the lock again, even if it gives up.
+        unsafe {
+            if !self.mutex.hand_over_to_marked(|| self.readers().close()) {
+                self.readers().open();
+                self.mutex.unlock_fair();
+            }
+        }
     }
 }
 
-// SAFETY: a writer holds the gate and has seen every badge gone, and no reader gets one until
+// SAFETY: a writer holds the mutex and has seen every read lock gone, and no reader gets one until
 // the write has ended with Release. Waiters borrow the lock, so its queues are empty when it moves.
 unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<RECURSIVE, P> {
-    const INIT: Self = Self(Lock::new());
+    const INIT: Self = Self { id: Id::new(), mutex: mutex::Lock::new(), word: AtomicU32::new(0) };
 
     type SharedGuard = Guard;
     type ExclusiveGuard = Guard;
@@ -101,13 +134,13 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
 
     #[inline]
     fn try_lock_shared(&self) -> Option<Guard> {
-        self.0.try_read(Read { may_pause: false, ..Self::READ }).then(Guard::new)
+        self.readers().try_read(RECURSIVE, false).then(Guard::new)
     }
 
     #[inline]
     unsafe fn unlock_shared(&self, _: Guard) {
-        // SAFETY: the caller has a badge.
-        unsafe { self.0.unlock_read() }
+        // SAFETY: the caller has a read lock.
+        unsafe { self.readers().unlock_read() }
     }
 
     #[inline]
@@ -119,26 +152,23 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
 
     #[inline]
     fn try_lock_exclusive(&self) -> Option<Guard> {
-        // Taking the gate in vain could make another thread's `try_upgradable_read` fail.
-        (!self.0.is_locked() && self.0.gate.try_lock()).then_some(())?;
-        self.write_or_release(self.0.try_upgrade())
+        // Taking the mutex in vain could make another thread's `try_upgradable_read` fail.
+        (!self.is_locked() && self.mutex.try_lock()).then_some(())?;
+        self.write_or_unlock(self.readers().try_upgrade())
     }
 
     #[inline]
     unsafe fn unlock_exclusive(&self, _: Guard) {
-        // SAFETY: the caller is writing, and so holds the gate.
-        unsafe {
-            self.0.end_write(false);
-            self.0.leave_gate();
-        }
+        // SAFETY: the caller is writing, and so holds the mutex.
+        unsafe { self.readers().end_write(false, || self.mutex.unlock()) }
     }
 
     fn is_locked(&self) -> bool {
-        self.0.is_locked()
+        self.mutex.is_locked() || self.readers().is_reading()
     }
 
     fn is_locked_exclusive(&self) -> bool {
-        self.0.is_writing()
+        self.readers().is_writing()
     }
 }
 
@@ -146,23 +176,29 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
 unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURSIVE, P> {
     #[inline]
     unsafe fn unlock_shared_fair(&self, _: Guard) {
-        // SAFETY: the caller has a badge. A writer that waits for it cannot be overtaken.
-        unsafe { self.0.unlock_read() }
+        // SAFETY: the caller has a read lock. A writer that waits for it cannot be overtaken.
+        unsafe { self.readers().unlock_read() }
     }
 
     #[inline]
-    unsafe fn unlock_exclusive_fair(&self, _: Guard) {
-        // SAFETY: the caller is writing, and so holds the gate.
-        unsafe { self.0.unlock_write_fair() }
+    unsafe fn unlock_exclusive_fair(&self, guard: Guard) {
+        // SAFETY: the caller is writing, and so holds the mutex.
+        unsafe {
+            if !self.is_awaited() {
+                return lock_api::RawRwLock::unlock_exclusive(self, guard);
+            }
+            self.readers().end_write_and_close();
+            self.hand_over();
+        }
     }
 
     #[inline]
     #[track_caller]
     unsafe fn bump_shared(&self, _: &mut Guard) {
-        if self.0.is_draining() {
-            // SAFETY: the caller has a badge.
-            unsafe { self.0.unlock_read() };
-            let relock = || abort_on_unwind(|| self.0.read_contended(Self::READ, None));
+        if self.readers().is_draining() {
+            // SAFETY: the caller has a read lock.
+            unsafe { self.readers().unlock_read() };
+            let relock = || abort_on_unwind(|| self.read_contended(None));
             Caller::get().waits(Kind::Read, relock);
         }
     }
@@ -170,23 +206,20 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
     #[inline]
     #[track_caller]
     unsafe fn bump_exclusive(&self, _: &mut Guard) {
-        if self.0.gate.has_tickets() {
+        if self.is_awaited() {
             // SAFETY: the caller is writing.
-            unsafe { self.0.unlock_write_fair() };
+            unsafe { self.unlock_exclusive_fair(Guard::new()) };
             Caller::get().waits(Kind::Write, || abort_on_unwind(|| self.write_contended(None)));
         }
     }
 }
 
-// SAFETY: as above. The caller has its badge before it releases the gate.
+// SAFETY: as above. The caller has its read lock before it releases the mutex.
 unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockDowngrade for RawRwLock<RECURSIVE, P> {
     #[inline]
     unsafe fn downgrade(&self, _: Guard) -> Guard {
-        // SAFETY: the caller is writing, and so holds the gate.
-        unsafe {
-            self.0.end_write(true);
-            self.0.leave_gate();
-        }
+        // SAFETY: the caller is writing, and so holds the mutex.
+        unsafe { self.readers().end_write(true, || self.mutex.unlock()) };
         Guard::new()
     }
 }
@@ -221,38 +254,38 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockTimed for RawRw
     }
 }
 
-// SAFETY: as above. An upgradable reader holds the gate, so no writer gets in before it.
+// SAFETY: as above. An upgradable reader holds the mutex, so no writer gets in before it.
 unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgrade for RawRwLock<RECURSIVE, P> {
     type UpgradableGuard = Guard;
 
     #[inline]
     #[track_caller]
     fn lock_upgradable(&self) -> Guard {
-        self.0.gate.lock_until(Kind::Write, || None);
-        self.read_on()
+        self.mutex.lock_until(Kind::Write, || None);
+        Guard::new()
     }
 
     #[inline]
     fn try_lock_upgradable(&self) -> Option<Guard> {
-        self.0.gate.try_lock().then(|| self.read_on())
+        self.mutex.try_lock().then(Guard::new)
     }
 
     #[inline]
     unsafe fn unlock_upgradable(&self, _: Guard) {
-        // SAFETY: the caller holds the gate.
-        unsafe { self.0.gate.unlock() }
+        // SAFETY: the caller holds the mutex.
+        unsafe { self.mutex.unlock() }
     }
 
     #[inline]
     #[track_caller]
     unsafe fn upgrade(&self, guard: Guard) -> Guard {
-        self.0.upgrade(Caller::get(), || None);
+        self.readers().upgrade(Caller::get(), || None);
         guard
     }
 
     #[inline]
     unsafe fn try_upgrade(&self, guard: Guard) -> Result<Guard, Guard> {
-        if self.0.try_upgrade() { Ok(guard) } else { Err(guard) }
+        if self.readers().try_upgrade() { Ok(guard) } else { Err(guard) }
     }
 }
 
@@ -260,20 +293,17 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgrade for RawRwLock<REC
 unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgradeFair for RawRwLock<RECURSIVE, P> {
     #[inline]
     unsafe fn unlock_upgradable_fair(&self, _: Guard) {
-        // SAFETY: the caller holds the gate.
-        unsafe {
-            if self.0.gate.has_tickets() { self.0.hand_over_gate() } else { self.0.gate.unlock() }
-        }
+        // SAFETY: the caller holds the mutex.
+        unsafe { if self.mutex.is_awaited() { self.hand_over() } else { self.mutex.unlock() } }
     }
 
     #[inline]
     #[track_caller]
     unsafe fn bump_upgradable(&self, _: &mut Guard) {
-        if self.0.gate.has_tickets() {
-            // SAFETY: the caller holds the gate.
-            unsafe { self.0.hand_over_gate() };
-            Caller::get().waits(Kind::Write, || abort_on_unwind(|| self.0.gate.lock()));
-            self.0.keep_gate();
+        if self.mutex.is_awaited() {
+            // SAFETY: the caller holds the mutex.
+            unsafe { self.hand_over() };
+            Caller::get().waits(Kind::Write, || abort_on_unwind(|| self.mutex.lock()));
         }
     }
 }
@@ -285,15 +315,15 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeDowngrad
     #[inline]
     unsafe fn downgrade_upgradable(&self, guard: Guard) -> Guard {
         // SAFETY: the caller is an upgradable reader.
-        unsafe { self.0.trade_gate_for_badge() };
+        self.readers().downgrade(|| unsafe { self.mutex.unlock() });
         guard
     }
 
     #[inline]
-    unsafe fn downgrade_to_upgradable(&self, _: Guard) -> Guard {
+    unsafe fn downgrade_to_upgradable(&self, guard: Guard) -> Guard {
         // SAFETY: the caller is writing.
-        unsafe { self.0.end_write(false) };
-        self.read_on()
+        unsafe { self.readers().end_write(false, || ()) };
+        guard
     }
 }
 
@@ -304,13 +334,13 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeTimed
     #[inline]
     #[track_caller]
     fn try_lock_upgradable_for(&self, timeout: Duration) -> Option<Guard> {
-        self.upgradable_until(|| deadline_after(timeout))
+        self.mutex.lock_until(Kind::Write, || deadline_after(timeout)).then(Guard::new)
     }
 
     #[inline]
     #[track_caller]
     fn try_lock_upgradable_until(&self, deadline: Instant) -> Option<Guard> {
-        self.upgradable_until(|| Some(deadline))
+        self.mutex.lock_until(Kind::Write, || Some(deadline)).then(Guard::new)
     }
 
     #[inline]
@@ -329,8 +359,8 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeTimed
 impl<const RECURSIVE: bool, P: Policy> fmt::Debug for RawRwLock<RECURSIVE, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RawRwLock")
-            .field("locked", &self.0.is_locked())
-            .field("tickets", &self.0.gate.count_tickets())
+            .field("locked", &lock_api::RawRwLock::is_locked(self))
+            .field("tickets", &self.count_tickets())
             .finish()
     }
 }

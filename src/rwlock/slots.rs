@@ -17,9 +17,9 @@
 
 use core::cell::Cell;
 
-use crate::sys;
 use crate::sys::atomic::AtomicUsize;
-use crate::sys::atomic::Ordering::{Relaxed, Release, SeqCst};
+use crate::sys::atomic::Ordering::{self, Relaxed, Release, SeqCst};
+use crate::{sys, thread_number, wait};
 
 /// If so, another thread may empty a thread's slot, and a plain store could undo that.
 pub(super) const GUARDS_MAY_MOVE: bool =
@@ -35,8 +35,10 @@ const READS_PER_SEARCH: u32 = sys::shrunk(16) as u32;
 
 /// What an empty slot holds, and the id of a lock that has not needed one.
 const NONE: usize = 0;
-/// Half of the range, so that threads which count at once cannot make it wrap.
-const LAST_ID: usize = usize::MAX / 2;
+/// The top bit of an [`Id`] is no part of the id. It says that readers are in the lock's queue.
+const HAS_WAITERS: usize = 1 << (usize::BITS - 1);
+/// Threads that count at once can pass this, each by one, and Linux allows 2²² of them.
+const LAST_ID: usize = HAS_WAITERS - (1 << 22);
 
 #[repr(align(128))] // CPUs fetch cache lines in pairs.
 struct Row([AtomicUsize; COLUMNS]);
@@ -98,12 +100,10 @@ fn column_shift(id: usize) -> usize {
     id % COLUMNS * u8::BITS as usize
 }
 
-/// Threads take the rows in turn, so that those which run together seldom share one.
 #[cold]
 fn move_to_next_row() {
-    sys::global!(fn last_number() -> AtomicUsize = AtomicUsize::new(0));
     if OWN.get().is_idle() {
-        OWN.set(Own::numbered(last_number().fetch_add(1, Relaxed).wrapping_add(1)));
+        OWN.set(Own::numbered(thread_number::renew()));
     }
 }
 
@@ -117,11 +117,11 @@ fn empty(slot: &AtomicUsize, id: usize) -> bool {
     if GUARDS_MAY_MOVE {
         return try_empty(slot, id);
     }
-    slot.store(NONE, Release); // Pairs with the load in `is_any_filled`.
+    slot.store(NONE, wait::store_order(Release)); // Pairs with the load in `is_any_filled`.
     true
 }
 
-/// A slot that has been filled, but is not yet known to be a badge.
+/// A slot that has been filled, but is not yet known to be a read lock.
 pub(super) struct Filled {
     own: Own,
     id: usize,
@@ -139,7 +139,7 @@ impl Filled {
         READS.update(|reads| reads.wrapping_add(1));
     }
 
-    /// Returns `false` if another thread has taken the slot for its badge.
+    /// Returns `false` if another thread has given back the slot as its own read lock.
     #[inline]
     pub(super) fn withdraw(self) -> bool {
         empty(self.own.slot(self.id), self.id)
@@ -153,6 +153,13 @@ impl Filled {
 #[repr(align(8))]
 pub(super) struct Id(AtomicUsize);
 
+// Inside a user's model, the stand-in keeps its key here.
+impl AsRef<AtomicUsize> for Id {
+    fn as_ref(&self) -> &AtomicUsize {
+        &self.0
+    }
+}
+
 impl Id {
     pub(super) const fn new() -> Self {
         Self(AtomicUsize::new(NONE))
@@ -160,15 +167,27 @@ impl Id {
 
     #[inline]
     fn get(&self) -> Option<usize> {
-        Some(self.0.load(Relaxed)).filter(|&id| id != NONE)
+        Some(self.0.load(Relaxed) & !HAS_WAITERS).filter(|&id| id != NONE)
     }
 
-    /// Returns `false` if the ids have run out, which they can on a 32-bit target.
+    #[inline]
+    pub(super) fn has_waiters(&self, order: Ordering) -> bool {
+        self.0.load(order) & HAS_WAITERS != 0
+    }
+
+    pub(super) fn set_has_waiters(&self, has_waiters: bool) {
+        match has_waiters {
+            true => self.0.fetch_or(HAS_WAITERS, SeqCst),
+            false => self.0.fetch_and(!HAS_WAITERS, Relaxed),
+        };
+    }
+
+    /// It can fail, as when the ids have run out on a 32-bit target.
     #[cold]
     fn assign(&self) -> bool {
         sys::global!(fn last_id() -> AtomicUsize = AtomicUsize::new(NONE));
         let id = (last_id().load(Relaxed) < LAST_ID).then(|| last_id().fetch_add(1, Relaxed) + 1);
-        id.map(|id| self.0.compare_exchange(NONE, id, Relaxed, Relaxed)).is_some()
+        id.is_some_and(|id| self.0.compare_exchange(NONE, id, Relaxed, Relaxed).is_ok())
     }
 
     /// Fills this thread's slot, if its group is one of `groups`.
@@ -197,7 +216,7 @@ impl Id {
         is_filled.then_some(id)
     }
 
-    /// Notes that this thread has taken a count (invariant 3). If guards may move, any badge is
+    /// Notes that this thread has taken a count (invariant 3). If guards may move, any read lock is
     /// given back by a compare-and-swap, which is safe in any order.
     #[inline]
     pub(super) fn note_count(&self) {
@@ -207,7 +226,7 @@ impl Id {
         }
     }
 
-    /// Empties this thread's slot, if that is the badge that it should give back.
+    /// Empties this thread's slot, if that is the read lock that it should give back.
     #[inline]
     pub(super) fn empty_own(&self) -> bool {
         let (own, nested) = (OWN.get(), NESTED.get());
@@ -246,8 +265,8 @@ impl Id {
             return 0;
         }
         READS.set(0);
-        if OWN.get().number() == 0 {
-            move_to_next_row();
+        if OWN.get().0 == 0 {
+            OWN.set(Own::numbered(thread_number::get()));
         }
         if self.get().is_some() || self.assign() { OWN.get().group() } else { 0 }
     }

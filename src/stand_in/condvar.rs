@@ -1,5 +1,6 @@
 //! A queue of thread ids, which a notification takes from.
 
+use core::marker::PhantomData;
 use core::num::NonZeroUsize;
 use std::time::Instant;
 use std::vec::Vec;
@@ -7,11 +8,11 @@ use std::vec::Vec;
 use super::mutex::{Lock, time_out};
 use crate::sys::checker::{self, Monitor};
 
-pub(crate) struct Sleepers(Monitor<Vec<NonZeroUsize>>);
+pub(crate) struct Sleepers<Real>(Monitor<Vec<NonZeroUsize>>, PhantomData<fn() -> Real>);
 
-impl Sleepers {
+impl<Real> Sleepers<Real> {
     pub(crate) const fn new() -> Self {
-        Self(Monitor::new())
+        Self(Monitor::new(), PhantomData)
     }
 
     /// Returns whether it was notified.

@@ -5,8 +5,8 @@ use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use std::time::Instant;
 
-use crate::mutex::Role;
 use crate::sys::checker::{self, PerExecution, sync};
+use crate::wait::Spin;
 
 #[derive(Default)]
 struct State {
@@ -65,9 +65,10 @@ impl State {
     }
 }
 
-pub(crate) struct Lock<P>(PerExecution<State>, PhantomData<fn() -> P>);
+#[derive(Default)]
+pub(crate) struct Lock<Real>(PerExecution<State>, PhantomData<fn() -> Real>);
 
-impl<P> Lock<P> {
+impl<Real> Lock<Real> {
     pub(crate) const fn new() -> Self {
         Self(PerExecution::new(), PhantomData)
     }
@@ -87,7 +88,11 @@ impl<P> Lock<P> {
         false
     }
 
-    pub(crate) fn lock_contended(&self, deadline: Option<Instant>) -> bool {
+    pub(crate) fn spin(&self, _is_timed: bool, _: crate::mutex::Yields) -> Spin {
+        Spin::always(0)
+    }
+
+    pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
         if deadline.is_some() {
             return self.try_lock() || time_out();
         }
@@ -95,16 +100,12 @@ impl<P> Lock<P> {
         true
     }
 
-    pub(crate) fn lock_contended_as(&self, _: Role, deadline: Option<Instant>) -> bool {
-        self.lock_contended(deadline)
+    pub(crate) fn lock_contended(&self, _is_marked: bool, deadline: Option<Instant>) -> bool {
+        self.race(deadline)
     }
 
-    pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
-        self.lock_contended(deadline)
-    }
-
-    pub(crate) fn lock_in_queue(&self, _: Role, deadline: Option<Instant>) -> bool {
-        self.lock_contended(deadline)
+    pub(crate) fn lock_in_queue(&self, _is_marked: bool, deadline: Option<Instant>) -> bool {
+        self.race(deadline)
     }
 
     /// # Safety
@@ -132,11 +133,14 @@ impl<P> Lock<P> {
         self.0.get().try_lock().is_none()
     }
 
-    /// Someone may always be about to wait, so a `bump` always unlocks.
-    pub(crate) fn has_tickets(&self) -> bool {
-        true
+    /// # Safety
+    ///
+    /// It has no conditions, because it knows of no ticket.
+    pub(crate) unsafe fn hand_over_to_marked(&self, _: impl FnOnce()) -> bool {
+        false
     }
 
+    /// Someone may always be about to wait, so a `bump` always unlocks.
     pub(crate) fn is_awaited(&self) -> bool {
         true
     }

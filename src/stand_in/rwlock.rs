@@ -1,27 +1,29 @@
-//! The reader-writer lock is made of mutexes, on which a checker blocks a thread at no cost.
+//! The readers' protocol is made of mutexes, on which a checker blocks a thread at no cost.
 //!
-//! As in the real lock, writers and upgradable readers hold the *gate*. A reader passes through
-//! the *door*, and there locks a new mutex, its *badge*. A writer keeps the door, and waits for
-//! every badge. So a recursive read deadlocks here wherever it could in the real lock.
+//! A reader passes through the mutex `entry`, and there locks a new mutex, its read lock. A writer
+//! keeps `entry`, and waits for every read lock. So a recursive read deadlocks here wherever it
+//! could in the real lock.
 //!
 //! A writer with a timeout keeps readers out too. Its timeout would end that deadlock, so if
 //! the timeout is long and a reader is waiting, the writer does without it.
 
 use core::cell::{Cell, RefCell};
+use core::marker::PhantomData;
 use core::num::NonZeroUsize;
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::vec::Vec;
 
 use super::mutex::{self, time_out};
-use crate::rwlock::Read;
 use crate::stats::Caller;
 use crate::sys::checker::{self, Checkpoint, PerExecution};
+use crate::wait::Spin;
 
 /// Readers that only a longer timeout than this would set free count as deadlocked.
 const LONGEST_STALL: Duration = Duration::from_secs(1);
 
-/// Why the door is held, if it is held for more than a moment.
+/// Why `entry` is held, if it is held for more than a moment.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Mode {
     #[default]
@@ -30,7 +32,7 @@ enum Mode {
     Writing,
 }
 
-struct Badge {
+struct ReadLock {
     mutex: mutex::Lock<()>,
     reader: Option<NonZeroUsize>,
     is_held: Cell<bool>,
@@ -38,123 +40,117 @@ struct Badge {
 
 #[derive(Default)]
 struct State {
+    entry: mutex::Lock<()>,
+    /// Orders a reader that passes a waiting writer, and so `entry`, after the last write.
+    written: Checkpoint,
     mode: Cell<Mode>,
-    /// How many readers wait at the door with no timeout.
+    /// How many readers wait for `entry` with no timeout.
     waiting_readers: Cell<usize>,
     /// Those that are held, and those that no writer has yet been ordered after.
-    badges: RefCell<Vec<Rc<Badge>>>,
+    read_locks: RefCell<Vec<Rc<ReadLock>>>,
 }
 
-impl State {
-    fn held_badge(&self, prefers: impl Fn(&Badge) -> bool) -> Option<Rc<Badge>> {
-        let badges = self.badges.borrow();
-        badges
-            .iter()
-            .filter(|badge| badge.is_held.get())
-            .max_by_key(|badge| prefers(badge))
-            .cloned()
+/// The state can be looked up only while the model has not failed.
+pub(crate) struct Readers<Real>(Option<&'static State>, PhantomData<Real>);
+
+impl<Real> Readers<Real> {
+    pub(crate) fn new(key: &impl AsRef<AtomicUsize>, _: &AtomicU32) -> Self {
+        Self((!checker::has_failed()).then(|| PerExecution::named_by(key.as_ref())), PhantomData)
     }
 
-    fn has_readers(&self) -> bool {
-        self.held_badge(|_| true).is_some()
-    }
-}
-
-pub(crate) struct Lock<P> {
-    pub(crate) gate: mutex::Lock<P>,
-    door: mutex::Lock<P>,
-    /// Orders a reader that passes a waiting writer, and so the door, after the last write.
-    written: Checkpoint,
-    state: PerExecution<State>,
-}
-
-impl<P> Lock<P> {
-    pub(crate) const fn new() -> Self {
-        let [gate, door] = [const { mutex::Lock::new() }; _];
-        Self { gate, door, written: Checkpoint::new(), state: PerExecution::new() }
+    fn state(&self) -> &'static State {
+        self.0.expect("the model has failed")
     }
 
-    pub(crate) fn try_read(&self, read: Read) -> bool {
+    fn held(&self, prefers: impl Fn(&ReadLock) -> bool) -> Option<Rc<ReadLock>> {
+        let locks = self.state().read_locks.borrow();
+        locks.iter().filter(|lock| lock.is_held.get()).max_by_key(|lock| prefers(lock)).cloned()
+    }
+
+    pub(crate) fn try_read(&self, is_recursive: bool, will_wait: bool) -> bool {
         // A try before a wait would only add states.
-        if read.may_pause && !read.is_recursive {
+        if will_wait && !is_recursive {
             return false;
         }
-        let state = self.state.get();
-        while !self.door.try_lock() {
+        let state = self.state();
+        while !state.entry.try_lock() {
             match state.mode.get() {
                 Mode::Open => checker::yield_now(),
-                Mode::Draining if read.is_recursive && state.has_readers() => {
-                    self.add_reader();
-                    self.written.pass();
+                Mode::Draining if is_recursive && self.held(|_| true).is_some() => {
+                    self.downgrade(|| state.written.pass());
                     return true;
                 }
                 _ => return false,
             }
         }
-        self.leave_door_as_reader()
-    }
-
-    pub(crate) fn read_contended(&self, read: Read, deadline: Option<Instant>) -> bool {
-        if deadline.is_some() {
-            return self.try_read(Read { may_pause: false, ..read }) || time_out();
-        }
-        // A `bump` comes here without a try.
-        if read.is_recursive && self.try_read(read) {
-            return true;
-        }
-        let waiting = &self.state.get().waiting_readers;
-        waiting.update(|readers| readers + 1);
-        self.door.lock();
-        waiting.update(|readers| readers - 1);
-        self.leave_door_as_reader()
-    }
-
-    fn leave_door_as_reader(&self) -> bool {
-        self.add_reader();
-        // SAFETY: the caller has locked it.
-        unsafe { self.door.unlock() };
+        // SAFETY: we have just locked it.
+        self.downgrade(|| unsafe { state.entry.unlock() });
         true
     }
 
-    fn add_reader(&self) {
+    pub(crate) fn read_contended(
+        &self,
+        is_recursive: bool,
+        _: Spin,
+        deadline: Option<Instant>,
+    ) -> bool {
+        if deadline.is_some() {
+            return self.try_read(is_recursive, false) || time_out();
+        }
+        // A `bump` comes here without a try.
+        if !self.try_read(is_recursive, true) {
+            let State { entry, waiting_readers, .. } = self.state();
+            waiting_readers.update(|readers| readers + 1);
+            entry.lock();
+            waiting_readers.update(|readers| readers - 1);
+            // SAFETY: we have just locked it.
+            self.downgrade(|| unsafe { entry.unlock() });
+        }
+        true
+    }
+
+    /// Takes a read lock, and then calls `unlock`.
+    pub(crate) fn downgrade(&self, unlock: impl FnOnce()) {
         let (mutex, reader) = (mutex::Lock::new(), checker::try_thread_id());
-        let badge = Rc::new(Badge { mutex, reader, is_held: Cell::new(true) });
+        let lock = Rc::new(ReadLock { mutex, reader, is_held: Cell::new(true) });
         // It is listed first, because a writer may run while the checker locks it.
-        self.state.get().badges.borrow_mut().push(badge.clone());
-        badge.mutex.lock();
+        self.state().read_locks.borrow_mut().push(lock.clone());
+        lock.mutex.lock();
+        unlock();
     }
 
     /// # Safety
     ///
     /// The caller is reading.
     pub(crate) unsafe fn unlock_read(&self) {
-        if !checker::has_failed() {
+        if self.0.is_some() {
             let me = checker::try_thread_id();
-            let badge = self.state.get().held_badge(|badge| badge.reader == me);
-            let badge = badge.expect("the lock has a reader");
-            badge.is_held.set(false);
-            // SAFETY: it was held, and badges are alike.
-            unsafe { badge.mutex.unlock() };
+            let lock = self.held(|lock| lock.reader == me).expect("the lock has a reader");
+            lock.is_held.set(false);
+            // SAFETY: it was held, and read locks are alike.
+            unsafe { lock.mutex.unlock() };
         }
     }
 
-    /// Begins a write, if it `gets` every badge. The caller has the door.
-    fn drain(&self, gets: impl Fn(&Badge) -> bool) -> bool {
-        let state = self.state.get();
-        while let Some(badge) = { state.badges.borrow().first().cloned() } {
-            if !gets(&badge) {
-                // SAFETY: see above.
-                unsafe { self.door.unlock() };
+    /// Begins a write, if it `gets` every read lock. The caller is the only writer.
+    fn drain(&self, mode: Mode, gets: impl Fn(&mutex::Lock<()>) -> bool) -> bool {
+        let state = self.state();
+        state.entry.lock();
+        state.mode.set(mode);
+        while let Some(lock) = { state.read_locks.borrow().first().cloned() } {
+            if !gets(&lock.mutex) {
+                // SAFETY: it was locked above.
+                unsafe { state.entry.unlock() };
                 state.mode.set(Mode::Open);
                 return false;
             }
             // SAFETY: we have just got it.
-            unsafe { badge.mutex.unlock() };
-            // A reader that has not locked its badge yet is still to be waited for.
-            if badge.is_held.get() {
+            unsafe { lock.mutex.unlock() };
+            // A reader that has not locked its mutex yet is still to be waited for.
+            if lock.is_held.get() {
                 checker::yield_now();
             } else {
-                state.badges.borrow_mut().remove(0);
+                state.read_locks.borrow_mut().remove(0);
             }
         }
         state.mode.set(Mode::Writing);
@@ -162,80 +158,59 @@ impl<P> Lock<P> {
     }
 
     pub(crate) fn try_upgrade(&self) -> bool {
-        self.door.lock(); // We hold the gate, so only a passing reader can have it.
-        self.drain(|badge| badge.mutex.try_lock())
+        self.drain(Mode::Open, mutex::Lock::try_lock)
     }
 
     pub(crate) fn upgrade(&self, _: Caller, deadline: impl FnOnce() -> Option<Instant>) -> bool {
-        let (state, deadline) = (self.state.get(), deadline());
+        let deadline = deadline();
         let is_long = deadline.is_some_and(|at| at > Instant::now() + LONGEST_STALL);
-        self.door.lock();
-        state.mode.set(Mode::Draining);
-        self.drain(|badge| {
-            badge.mutex.lock_contended(deadline)
-                || (is_long && state.waiting_readers.get() > 0 && badge.mutex.lock_contended(None))
-        }) || time_out()
+        let stalls_readers = || is_long && self.state().waiting_readers.get() > 0;
+        self.drain(Mode::Draining, |it| it.race(deadline) || (stalls_readers() && it.race(None)))
+            || time_out()
     }
 
     /// # Safety
     ///
     /// The caller is writing.
-    pub(crate) unsafe fn end_write(&self, reads_on: bool) {
-        if !checker::has_failed() {
-            if reads_on {
-                self.add_reader();
-            }
-            self.written.pass();
-            // SAFETY: a writer has the door.
-            unsafe { self.door.unlock() };
-            self.state.get().mode.set(Mode::Open);
+    pub(crate) unsafe fn end_write(&self, reads_on: bool, unlock: impl FnOnce()) {
+        let Some(state) = self.0 else { return };
+        if reads_on {
+            self.downgrade(|| ());
         }
-    }
-
-    pub(crate) fn keep_gate(&self) {}
-
-    /// # Safety
-    ///
-    /// The caller holds the gate.
-    pub(crate) unsafe fn leave_gate(&self) {
-        // SAFETY: the caller's promise.
-        unsafe { self.gate.unlock() }
-    }
-
-    /// # Safety
-    ///
-    /// The caller holds the gate.
-    pub(crate) unsafe fn hand_over_gate(&self) {
-        // SAFETY: the caller's promise.
-        unsafe { self.leave_gate() }
-    }
-
-    /// # Safety
-    ///
-    /// The caller holds the gate.
-    pub(crate) unsafe fn trade_gate_for_badge(&self) {
-        self.add_reader();
-        // SAFETY: the caller's promise.
-        unsafe { self.leave_gate() }
+        state.written.pass();
+        // SAFETY: a writer holds it.
+        unsafe { state.entry.unlock() };
+        state.mode.set(Mode::Open);
+        unlock();
     }
 
     /// # Safety
     ///
     /// The caller is writing.
-    pub(crate) unsafe fn unlock_write_fair(&self) {
+    pub(crate) unsafe fn end_write_and_close(&self) {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.end_write(false);
-            self.leave_gate();
-        }
+        unsafe { self.end_write(false, || ()) }
     }
 
-    pub(crate) fn is_locked(&self) -> bool {
-        self.gate.is_locked() || self.door.is_locked() || self.state.get().has_readers()
+    // A fair unlock is like any other here, and nobody is known to wait.
+    pub(crate) fn close(&self) {}
+
+    pub(crate) fn open(&self) {}
+
+    pub(crate) fn has_waiters(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn count_tickets(&self) -> usize {
+        0
+    }
+
+    pub(crate) fn is_reading(&self) -> bool {
+        self.state().entry.is_locked() || self.held(|_| true).is_some()
     }
 
     pub(crate) fn is_writing(&self) -> bool {
-        self.door.is_locked() && self.state.get().mode.get() == Mode::Writing
+        self.state().entry.is_locked() && self.state().mode.get() == Mode::Writing
     }
 
     /// A writer may always be about to wait, so a `bump` always unlocks.

@@ -29,7 +29,7 @@
 //! # Limits
 //!
 //! - Recording takes no lock and allocates nothing, so it works inside a global allocator.
-//!   [`snapshot`] allocates.
+//!   [`snapshot()`] allocates.
 //! - The records are a static table of 138 KiB, with room for about 1,000 sites. Waits at any
 //!   others are added up under one entry that has no location.
 //! - A wait is counted when it begins, and its time is added when it ends, also by a timeout or
@@ -41,7 +41,7 @@
 //!   `lock_api` hides the callers of `ReentrantMutex` and `with_upgraded`, which count under its own lines.
 //! - Waiting on a `Condvar` or an `EventCount` is not contention, and is not recorded. Nor is a
 //!   condition variable's wait to get its mutex back.
-//! - On wasm, waits are counted, but only their pauses are timed.
+//! - On `wasm32-unknown-unknown`, waits are counted, but only their pauses are timed.
 
 #[cfg(feature = "stats")]
 mod snapshot;

@@ -2,19 +2,18 @@
 //!
 //! It is all zeroes at first, so it takes no room in the binary. Nothing here publishes data.
 
-use core::cell::Cell;
 use core::panic::Location;
 use core::ptr;
 
 use super::Kind;
-use crate::sys;
 use crate::sys::atomic::Ordering::Relaxed;
-use crate::sys::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};
+use crate::sys::atomic::{AtomicPtr, AtomicU8, AtomicU64};
+use crate::{sys, thread_number};
 
 const SITES: usize = 1_024;
 /// A site that finds this many entries taken by others is not told apart from the rest.
 const MOST_PROBES: usize = 64;
-/// Threads take these in turn, so that those which run together seldom write one cache line.
+/// Threads that run together then seldom write one cache line.
 const SHARDS: usize = 4;
 
 /// Every kind, in order of its number.
@@ -61,11 +60,6 @@ impl Tally {
 
 /// This thread's tally for a site.
 pub(super) fn tally(location: &'static Location<'static>, kind: Kind) -> &'static Tally {
-    std::thread_local!(static SHARD: Cell<usize> = const { Cell::new(SHARDS) });
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    if SHARD.get() == SHARDS {
-        SHARD.set(THREADS.fetch_add(1, Relaxed) % SHARDS);
-    }
     let key = ptr::from_ref(location).cast_mut();
     let is_ours = |&index: &usize| match LOCATIONS[index].load(Relaxed) {
         found if !found.is_null() => found == key,
@@ -76,7 +70,7 @@ pub(super) fn tally(location: &'static Location<'static>, kind: Kind) -> &'stati
     };
     let home = sys::spread(key.addr(), SITES);
     let index = (home..home + MOST_PROBES).map(|index| index % SITES).find(is_ours);
-    &TALLIES[SHARD.get()][index.unwrap_or(SITES + kind as usize)]
+    &TALLIES[thread_number::get() % SHARDS][index.unwrap_or(SITES + kind as usize)]
 }
 
 /// Every tally, with its site.

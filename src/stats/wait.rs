@@ -45,7 +45,7 @@ impl Wait {
 
     /// Times the rest of the wait by the clock, ticket or not.
     pub(crate) fn start_clock(&mut self) {
-        self.clocked_from = self.clocked_from.or_else(now);
+        self.clocked_from = self.clocked_from.or_else(sys::try_now);
     }
 
     /// Runs one `step` of the wait on this thread.
@@ -82,11 +82,6 @@ impl Drop for Wait {
 #[inline]
 pub(crate) fn note_ticket() {
     if TICKET.get().is_none() {
-        TICKET.set(Some((now(), sys::idle::nanos())));
+        TICKET.set(Some((sys::try_now(), sys::idle::nanos())));
     }
-}
-
-/// On wasm, `Instant::now` may panic.
-fn now() -> Option<Instant> {
-    (!cfg!(target_family = "wasm")).then(sys::now)
 }

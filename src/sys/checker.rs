@@ -7,6 +7,8 @@
 //! The checker's objects last for one execution and have no `const` constructors. So a
 //! primitive has only a [`PerExecution`], and its objects are made at their first use in each execution.
 
+extern crate std; // A checker needs it, even without the feature.
+
 use core::any::Any;
 use core::cell::{Cell, RefCell};
 use core::marker::PhantomData;
@@ -75,6 +77,7 @@ fn execution() -> Option<usize> {
 }
 
 /// Names one `T` in each execution.
+#[derive(Default)]
 pub(crate) struct PerExecution<T>(AtomicUsize, PhantomData<fn() -> T>);
 
 impl<T: Default + Any> PerExecution<T> {
@@ -84,6 +87,11 @@ impl<T: Default + Any> PerExecution<T> {
 
     /// The value, which must not be kept beyond this execution.
     pub(crate) fn get(&self) -> &'static T {
+        Self::named_by(&self.0)
+    }
+
+    /// The same, for a `key` that starts as zero and has no other use.
+    pub(crate) fn named_by(key: &AtomicUsize) -> &'static T {
         std::thread_local! {
             static EXECUTION: Cell<Option<usize>> = const { Cell::new(None) };
             static VALUES: RefCell<BTreeMap<usize, Box<dyn Any>>> = RefCell::default();
@@ -91,10 +99,9 @@ impl<T: Default + Any> PerExecution<T> {
         if execution().is_some_and(|now| EXECUTION.replace(Some(now)) != Some(now)) {
             VALUES.take();
         }
-        let _ = self.0.compare_exchange(0, fresh_number(), Relaxed, Relaxed);
+        let _ = key.compare_exchange(0, fresh_number(), Relaxed, Relaxed);
         VALUES.with_borrow_mut(|values| {
-            let value =
-                values.entry(self.0.load(Relaxed)).or_insert_with(|| Box::new(T::default()));
+            let value = values.entry(key.load(Relaxed)).or_insert_with(|| Box::new(T::default()));
             // SAFETY: the box is freed only when a later execution has begun.
             unsafe { &*core::ptr::from_ref(value.downcast_ref().expect("a key has one type")) }
         })
@@ -167,6 +174,7 @@ impl Step {
 }
 
 /// Makes a primitive's steps visible to the checker. Each is ordered after the earlier ones.
+#[derive(Default)]
 pub(crate) struct Checkpoint(PerExecution<(Step, LastUnlocked)>);
 
 type LastUnlocked = Cell<Option<Rc<sync::Mutex<()>>>>;
@@ -207,8 +215,8 @@ impl Checkpoint {
 /// Sleeping on a 32-bit word. See the Linux back end for the contract.
 pub(crate) mod futex {
     use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-    use std::time::Instant;
 
+    use super::std::time::Instant;
     use super::{Monitor, has_failed};
 
     static SLEEPERS: Monitor<()> = Monitor::new();
@@ -218,16 +226,25 @@ pub(crate) mod futex {
         SLEEPERS.wait_until(|()| word.load(Relaxed) != expected);
     }
 
-    pub(crate) fn wake(_: *const AtomicU32) {
+    pub(crate) fn wake(_: *const AtomicU32, _threads: i32) {
         if !has_failed() {
             SLEEPERS.change(|()| ());
         }
     }
-
-    pub(crate) fn wake_all(word: &AtomicU32) {
-        wake(word);
-    }
 }
+
+/// Each OS thread has a table of its own. Models that ran in parallel would otherwise meet on a
+/// latch, and that would make their executions differ from run to run.
+macro_rules! address_table {
+    (fn $name:ident() -> $entry:ty = $empty:expr) => {
+        fn $name(_address: usize) -> &'static $entry {
+            use std::boxed::Box;
+            std::thread_local!(static ENTRY: &'static $entry = Box::leak(Box::new($empty)));
+            ENTRY.with(|entry| *entry)
+        }
+    };
+}
+pub(crate) use address_table;
 
 /// Spinning would only add states.
 pub(crate) fn has_other_cpus() -> bool {
@@ -238,18 +255,28 @@ pub(crate) fn cpus() -> usize {
     1
 }
 
-/// A `Cell` for each of the model's threads.
-pub(crate) struct Local<T: 'static>(pub(crate) &'static engine::thread::LocalKey<Cell<T>>);
+/// A `Cell` for each of the model's threads, and what it holds once they are being destroyed.
+pub(crate) struct Local<T: 'static>(
+    pub(crate) &'static engine::thread::LocalKey<Cell<T>>,
+    pub(crate) fn() -> Cell<T>,
+);
 
 impl<T: Copy> Local<T> {
     pub(crate) fn get(&self) -> T {
-        self.0.with(Cell::get)
+        self.0.try_with(Cell::get).unwrap_or_else(|_| self.1().get())
     }
 
     pub(crate) fn set(&self, value: T) {
         if !has_failed() {
-            self.0.with(|cell| cell.set(value));
+            let _ = self.0.try_with(|cell| cell.set(value));
         }
+    }
+
+    pub(crate) fn with<R>(&self, action: impl FnOnce(&Cell<T>) -> R) -> R {
+        let copy = Cell::new(self.get());
+        let result = action(&copy);
+        self.set(copy.get());
+        result
     }
 
     pub(crate) fn update(&self, change: impl FnOnce(T) -> T) {
@@ -261,7 +288,7 @@ macro_rules! local {
     ($(#[$doc:meta])* static $name:ident: Cell<$value:ty> = const $initial:block;) => {
         static $name: $crate::sys::checker::Local<$value> = {
     $crate::sys::checker::engine::thread_local!(static KEY: Cell<$value> = $initial);
-            $crate::sys::checker::Local(&KEY)
+            $crate::sys::checker::Local(&KEY, || $initial)
         };
     };
 }

@@ -34,18 +34,10 @@ pub(crate) mod futex {
         unsafe { libc::syscall(FUTEX, word.as_ptr(), operation, expected, timeout) };
     }
 
-    /// Wakes one thread that sleeps on `word`, which may dangle: the kernel uses
+    /// Wakes up to this many `threads` that sleep on `word`, which may dangle: the kernel uses
     /// a private futex's address only as a key, and futex(2) tells whoever has
     /// reused that address to expect spurious wake-ups.
-    pub(crate) fn wake(word: *const AtomicU32) {
-        wake_up_to(word, 1);
-    }
-
-    pub(crate) fn wake_all(word: &AtomicU32) {
-        wake_up_to(word, libc::c_int::MAX);
-    }
-
-    fn wake_up_to(word: *const AtomicU32, threads: libc::c_int) {
+    pub(crate) fn wake(word: *const AtomicU32, threads: i32) {
         // SAFETY: FUTEX_WAKE reads and writes no user memory.
         unsafe { libc::syscall(FUTEX, word, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, threads) };
     }
@@ -91,7 +83,7 @@ pub(crate) fn has_other_cpus() -> bool {
 pub(crate) fn cpus() -> usize {
     /// As many as a `cpu_set_t` holds. With more, the call below fails.
     static CPUS: AtomicUsize = AtomicUsize::new(1024);
-    super::run_at_load!({
+    super::fork::run_at_load!({
         // SAFETY: all zeroes is an empty set, and the call writes no more than its size.
         unsafe {
             let mut allowed: libc::cpu_set_t = core::mem::zeroed();

@@ -29,16 +29,13 @@ pub(crate) mod futex {
         unsafe { parking_lot_core::park(key(word), unchanged, || (), |_, _| (), token, deadline) };
     }
 
-    pub(crate) fn wake(word: *const AtomicU32) {
+    /// It wakes every sleeper, as any of them may be woken for no reason.
+    pub(crate) fn wake(word: *const AtomicU32, _threads: i32) {
         let filter = |ParkToken(address)| {
             if address == word.addr() { FilterOp::Unpark } else { FilterOp::Skip }
         };
         // SAFETY: the key is ours, and no callback panics or parks.
         unsafe { parking_lot_core::unpark_filter(key(word), filter, |_| DEFAULT_UNPARK_TOKEN) };
-    }
-
-    pub(crate) fn wake_all(word: &AtomicU32) {
-        wake(word);
     }
 }
 

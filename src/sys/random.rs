@@ -1,6 +1,8 @@
 //! Random bits for jitter. At spin scale they need only differ between threads,
 //! including those of processes that were forked from one parent.
 
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use crate::jitter;
 
 #[cfg(feature = "std")]
@@ -25,16 +27,17 @@ pub(crate) fn random() -> u64 {
 #[cfg(feature = "std")]
 #[cold]
 fn seed() -> u64 {
-    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-    /// Zero unless this process was forked, and so has the same addresses as its siblings.
-    static PROCESS: AtomicU32 = AtomicU32::new(0);
-    extern "C" fn unseed() {
-        PROCESS.store(std::process::id(), Relaxed);
-        STATE.set(0);
-    }
-    super::run_in_forked_child!(unseed);
     jitter::seeded(PROCESS.load(Relaxed).into(), STATE.with(core::ptr::from_ref).addr() as u64)
+}
+
+/// The id of this process if it was forked, and so has the same addresses as its siblings.
+#[cfg(feature = "std")]
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+
+#[cfg(all(feature = "std", target_os = "linux"))]
+pub(super) fn reseed_in_child() {
+    PROCESS.store(std::process::id(), Relaxed);
+    STATE.set(0);
 }
 
 /// 64 random bits. The stack address tells threads apart and the counter tells
@@ -42,7 +45,6 @@ fn seed() -> u64 {
 #[cfg(not(feature = "std"))]
 #[inline]
 pub(crate) fn random() -> u64 {
-    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
     static CALLS: AtomicU32 = AtomicU32::new(0);
     let call = CALLS.load(Relaxed);
     CALLS.store(call.wrapping_add(1), Relaxed);

@@ -8,37 +8,39 @@ pub(crate) fn spread(address: usize, length: usize) -> usize {
     hash.unbounded_shr(u64::BITS - length.ilog2()) as usize
 }
 
-/// Defines `fn $name(address: usize) -> &'static $entry`, which hashes into a
-/// static array of cache-padded entries. It is a macro because a static cannot
-/// be generic.
+/// Defines `fn $name(address: usize) -> &'static $entry`, which hashes into a static array of
+/// cache-padded entries, and the crate's one fork handler. Only the table of queues uses it.
 ///
-/// A forked child has none of its parent's other threads, but would inherit
-/// their latches and tickets, so there every entry is reset.
+/// A forked child has none of its parent's other threads, but would inherit their latches and
+/// tickets, so the handler resets every entry. It is registered at load time. On first use would
+/// be too late: `pthread_atfork` may allocate and takes a lock that `fork` holds, and the child
+/// runs handlers in order of registration, so ours must precede any that unlocks a mutex.
 macro_rules! address_table {
     (fn $name:ident() -> $entry:ty = $empty:expr) => {
         fn $name(address: usize) -> &'static $entry {
             use core::cell::UnsafeCell;
 
-            /// 256 entries. Only locks with sleepers use one, and a collision
-            /// costs one more link to follow.
+            /// Only locks with sleepers use an entry, and a collision costs one more link to follow.
             const ENTRIES: usize = 256;
             #[repr(align(128))] // CPUs fetch cache lines in pairs.
             struct Slot(UnsafeCell<$entry>);
-            // SAFETY: only `reset` writes a slot, and then there is one thread.
+            // SAFETY: only the handler writes a slot, and then there is one thread.
             unsafe impl Sync for Slot where $entry: Sync {}
             static SLOTS: [Slot; ENTRIES] = [const { Slot(UnsafeCell::new($empty)) }; _];
 
-            unsafe extern "C" fn reset() {
-                for slot in &SLOTS {
+            #[cfg(target_os = "linux")]
+            $crate::sys::fork::run_at_load!({
+                unsafe extern "C" fn in_child() {
+                    $crate::sys::fork::note_fork();
                     // SAFETY: the only thread is in `fork`, so it uses no entry.
-                    unsafe { slot.0.get().write($empty) };
+                    SLOTS.iter().for_each(|slot| unsafe { slot.0.get().write($empty) });
                 }
-            }
-            $crate::sys::run_in_forked_child!(reset);
+                // SAFETY: the handler runs in the child, while it has one thread.
+                unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+            });
 
-            let index = $crate::sys::spread(address, SLOTS.len());
             // SAFETY: see `Sync` above.
-            unsafe { &*SLOTS[index].0.get() }
+            unsafe { &*SLOTS[$crate::sys::spread(address, ENTRIES)].0.get() }
         }
     };
 }

@@ -5,11 +5,11 @@ pub(crate) use std::thread_local;
 
 #[inline]
 pub(crate) fn yield_now() {
-    #[cfg(all(feature = "stats", not(target_family = "wasm")))]
-    let start = super::now();
+    #[cfg(feature = "stats")]
+    let start = super::try_now();
     std::thread::yield_now();
-    #[cfg(all(feature = "stats", not(target_family = "wasm")))]
-    super::idle::add(start.elapsed().as_nanos() as u64);
+    #[cfg(feature = "stats")]
+    super::idle::add(start.map_or(0, |start| crate::jitter::nanos(start.elapsed())));
 }
 
 /// A number that no other living thread has: the address of a thread-local byte.
@@ -20,6 +20,7 @@ pub(crate) fn thread_id() -> NonZeroUsize {
 }
 
 /// Marks the steps of a primitive that a user's model must see. Elsewhere it is nothing.
+#[derive(Default)]
 pub(crate) struct Checkpoint;
 
 impl Checkpoint {

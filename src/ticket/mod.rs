@@ -1,18 +1,16 @@
-//! Waiting in the queue: FIFO queues of tickets that live with their owners.
+//! FIFO queues of tickets that live with their owners.
 //!
 //! A ticket is a node in a doubly linked ring, not a number. So drawing one
 //! allocates nothing, no counter can wrap, and leaving from any position takes
 //! constant time and leaves nothing behind.
 //!
-//! One [`Queues`] holds a queue for each key. Only the head of a queue is in the
-//! [`tree`] of keys, so finding a queue never walks past another's waiters.
+//! All queues are in one static table, and not in their primitives. So a primitive stays small,
+//! it can be freed while its last user is still closing the queue, and a forked child can forget
+//! the tickets of the threads that it does not have. An entry of the table has a latch, and any
+//! number of queues. Only their heads are in its [`tree`], so finding one queue never walks past
+//! the waiters of another.
 //!
-//! Every primitive keeps its `Queues` in a static table, and not in itself. So it
-//! stays small, it can be freed while its last user is still closing the queue, and
-//! a forked child can forget the tickets of the threads that it does not have.
-//!
-//! A waiter owns its ticket through a [`Place`]. Its [`Kind`] says what the ticket carries,
-//! how it is woken, and which table has its queues.
+//! A waiter owns its ticket through a [`Place`], and [`mod@wake`] has the ways to wake it.
 //!
 //! Invariants:
 //!
@@ -20,103 +18,48 @@
 //! 2. A ticket stays alive and in place for as long as it is in a queue.
 //! 3. Hence a `Queue` may touch any of its tickets. Once it is closed, only their
 //!    addresses may be used, as futex keys.
+//! 4. The key of a queue names the type of its tickets, so they are all of that type.
+//! 5. Two queues may share a latch, so no thread opens one while it has another open.
 
-mod chain;
 mod latch;
 mod place;
-mod signal;
-mod spin;
-mod task;
 mod tree;
-mod yielding;
+mod wake;
 
+use core::any::TypeId;
 use core::cell::Cell;
-use core::ptr::NonNull;
+use core::marker::PhantomData;
+use core::ptr::{self, NonNull};
+use core::task::Waker;
 
-pub(crate) use chain::Chain;
 use latch::Latch;
 pub(crate) use place::{Left, Place};
-pub(crate) use signal::{Signal, deadline_after, has_passed};
-pub(crate) use spin::Spin;
-pub(crate) use task::ThreadOrTask;
 use tree::Branches;
-pub(crate) use yielding::{CONCURRENT_WAKES, YIELDS_PER_SLEEP, yield_if_cheap};
+pub(crate) use wake::wake;
 
-use crate::sys::UnsafeCell;
+use crate::sys::{self, UnsafeCell};
+use crate::wait::Signal;
 
-/// A pointer to a ticket, or the end of a chain.
-type Link<T> = Latched<Option<NonNull<Ticket<T>>>>;
+/// A pointer to a ticket of any type.
+type Node = NonNull<Ticket<()>>;
 
-/// What a ticket carries. Implement it with [`queues`].
-pub(crate) trait Kind: Sized + Sync + 'static {
-    /// How the owner is woken.
-    type Signal: Waking;
-    /// What each latch of the table guards besides its queues.
-    type State: Default + Send;
-
-    fn queues_at(address: usize) -> &'static Queues<Self>;
-}
-
-/// A way to wake the owner of a ticket.
-pub(crate) trait Waking {
-    const NEW: Self;
-
-    /// What is left to do once the latch is released. Dropping it does that.
-    type Wake;
-
-    /// # Safety
-    ///
-    /// The caller holds the latch of the ticket's queue.
-    unsafe fn begin_wake(&self) -> Option<Self::Wake>;
-}
-
-/// For a ticket whose owner is woken through another.
-impl Waking for () {
-    const NEW: Self = ();
-
-    type Wake = ();
-
-    unsafe fn begin_wake(&self) -> Option<()> {
-        None
-    }
-}
+/// The address that a queue is for, and the type of its tickets.
+type Key = (usize, TypeId);
 
 /// One waiter's node in a queue, and what others need to know about it.
-pub(crate) struct Ticket<T: Kind> {
-    pub(crate) signal: T::Signal,
-    pub(crate) data: T,
-    is_in_queue: Latched<bool>,
-    key: Latched<usize>,
-    behind: Latched<NonNull<Self>>,
-    ahead: Latched<NonNull<Self>>,
+#[repr(C)] // The fields before `data` lie in the same places, whatever that is.
+pub(crate) struct Ticket<T> {
+    key: Latched<Key>,
+    behind: Latched<Node>,
+    ahead: Latched<Node>,
     /// Empty unless this is a head.
-    branches: Branches<T>,
-}
-
-impl<T: Kind> Ticket<T> {
-    const fn new(data: T) -> Self {
-        Self {
-            signal: T::Signal::NEW,
-            data,
-            is_in_queue: Latched::new(false),
-            key: Latched::new(0),
-            behind: Latched::new(NonNull::dangling()),
-            ahead: Latched::new(NonNull::dangling()),
-            branches: Branches::new(),
-        }
-    }
-}
-
-impl<T: Kind<Signal = Signal>> Ticket<T> {
-    /// Wakes the owner of a ticket that is in no queue, and may free it at once.
-    ///
-    /// # Safety
-    ///
-    /// The owner keeps the ticket alive until it is woken.
-    pub(crate) unsafe fn wake(this: NonNull<Self>) {
-        // SAFETY: the caller's promise.
-        drop(unsafe { Signal::raise(&raw const (*this.as_ptr()).signal) });
-    }
+    branches: Branches,
+    is_queued: Latched<bool>,
+    /// Wakes the owner, unless that is a task.
+    pub(crate) signal: Signal,
+    /// Wakes the owner if it is a task. The latch guards it.
+    waker: UnsafeCell<Option<Waker>>,
+    pub(crate) data: T,
 }
 
 /// A plain field that several threads use, one at a time. What orders them,
@@ -139,225 +82,207 @@ impl<V: Copy> Latched<V> {
     }
 }
 
-impl<T: Kind> Link<T> {
-    fn take(&self) -> Option<NonNull<Ticket<T>>> {
-        self.get().inspect(|_| self.set(None))
-    }
-}
-
-/// Any number of queues behind one latch.
+/// Any number of queues behind one latch. It starts as zeroes, which take no room in the binary.
 #[repr(C)] // Keeps the heads in the cache line of the latch.
-pub(crate) struct Queues<T: Kind> {
+struct Entry {
     latch: Latch,
-    heads: Branches<T>,
-    state: UnsafeCell<Lazy<T::State>>,
+    heads: Branches,
+    /// See [`Queue::memo`]. It begins with the address that it is for.
+    memo: Latched<(usize, [u64; 2])>,
 }
 
-/// An `Option` whose `None` is all zeroes, so that a table of them takes no room in the binary.
-#[repr(u8)]
-enum Lazy<T> {
-    Unset = 0,
-    Set(T),
-}
+// SAFETY: the latch guards the other fields.
+unsafe impl Sync for Entry {}
 
-impl<T: Default> Lazy<T> {
-    fn get(&mut self) -> &mut T {
-        loop {
-            match self {
-                Self::Unset => *self = Self::Set(T::default()),
-                Self::Set(value) => return value,
-            }
-        }
+impl Entry {
+    const fn new() -> Self {
+        Self { latch: Latch::new(), heads: Branches::new(), memo: Latched::new((0, [0; 2])) }
     }
 }
 
-// SAFETY: the latch guards the links and the state, and other threads get only `&T`.
-unsafe impl<T: Kind> Sync for Queues<T> {}
+sys::address_table!(fn entry_for() -> Entry = Entry::new());
 
-impl<T: Kind> Queues<T> {
-    pub(crate) const fn new() -> Self {
-        Self { latch: Latch::new(), heads: Branches::new(), state: UnsafeCell::new(Lazy::Unset) }
-    }
-
-    #[inline]
-    fn open(&'static self, key: usize) -> Queue<T> {
-        self.latch.acquire();
-        Queue { queues: self, key, wakes: Default::default() }
-    }
-}
-
-/// Makes a type a [`Kind`], with a table of queues of its own.
-macro_rules! queues {
-    ($kind:ty, woken by $signal:ty) => {
-        $crate::ticket::queues!($kind, woken by $signal, beside ());
-    };
-    ($kind:ty, woken by $signal:ty, beside $state:ty) => {
-        impl $crate::ticket::Kind for $kind {
-            type Signal = $signal;
-            type State = $state;
-
-            fn queues_at(address: usize) -> &'static $crate::ticket::Queues<Self> {
-                use $crate::ticket::Queues;
-                $crate::sys::address_table!(fn table() -> Queues<$kind> = Queues::new());
-                table(address)
-            }
-        }
-    };
-}
-pub(crate) use queues;
-
-/// Exclusive access to the queue for one key. Keep it briefly, and run no user
-/// code meanwhile.
-pub(crate) struct Queue<T: Kind> {
-    queues: &'static Queues<T>,
-    key: usize,
+/// Exclusive access to one queue. Keep it briefly, and run no user code meanwhile.
+pub(crate) struct Queue<T> {
+    entry: &'static Entry,
+    key: Key,
     /// Dropped, and so made, after `drop` has released the latch.
-    wakes: [Cell<Option<<T::Signal as Waking>::Wake>>; 2],
+    wakes: [Cell<Option<wake::Pending>>; 2],
+    tickets: PhantomData<*mut T>,
 }
 
-impl<T: Kind> Drop for Queue<T> {
+impl<T> Drop for Queue<T> {
     fn drop(&mut self) {
-        self.queues.latch.release();
+        self.entry.latch.release();
     }
 }
 
-impl<T: Kind> Queue<T> {
-    /// Takes the latch, which starves nobody, and opens the queue for `key`.
+impl<T: Sync + 'static> Queue<T> {
+    /// Takes the latch, which starves nobody, and opens the queue for the address of `owner`.
     #[inline]
-    pub(crate) fn open(key: usize) -> Self {
-        T::queues_at(key).open(key)
+    pub(crate) fn of<O>(owner: *const O) -> Self {
+        Self::open(entry_for(owner.addr()), owner.addr())
     }
 
-    /// Opens the queue whose key is the address of `owner`.
     #[inline]
-    pub(crate) fn of<O>(owner: &O) -> Self {
-        Self::open(core::ptr::from_ref(owner).addr())
+    fn open(entry: &'static Entry, address: usize) -> Self {
+        entry.latch.acquire();
+        let key = (address, TypeId::of::<T>());
+        Self { entry, key, wakes: Default::default(), tickets: PhantomData }
     }
 
-    /// The state that all queues behind this latch share.
-    pub(crate) fn with_state<R>(&mut self, action: impl FnOnce(&mut T::State) -> R) -> R {
-        // SAFETY: we hold the latch, and `&mut self` rules out a nested call.
-        self.queues.state.with_mut(|state| action(unsafe { &mut *state }.get()))
-    }
-
-    /// Works on the queue for another `key` behind the same latch.
-    pub(crate) fn with_key<R>(&mut self, key: usize, action: impl FnOnce(&mut Self) -> R) -> R {
-        let ours = core::mem::replace(&mut self.key, key);
+    /// Works on the queue for another `address`, behind the same latch.
+    pub(crate) fn with_address<R>(
+        &mut self,
+        address: usize,
+        action: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        let ours = core::mem::replace(&mut self.key.0, address);
         let result = action(self);
-        self.key = ours;
+        self.key.0 = ours;
         result
     }
 
-    fn link_to_head(&self) -> &Link<T> {
-        self.queues.heads.find(self.key)
+    /// What `set_memo` last stored for this address, or zeroes if another has used the entry since.
+    pub(crate) fn memo(&self) -> [u64; 2] {
+        let (address, memo) = self.entry.memo.get();
+        if address == self.key.0 { memo } else { [0; 2] }
+    }
+
+    pub(crate) fn set_memo(&self, memo: [u64; 2]) {
+        self.entry.memo.set((self.key.0, memo));
+    }
+
+    fn first(&self) -> Option<Node> {
+        self.entry.heads.find(self.key).get()
     }
 
     /// The ticket that has waited longest.
     pub(crate) fn head(&self) -> Option<&Ticket<T>> {
-        self.queues.heads.follow(self.link_to_head())
+        // SAFETY: invariants 2 and 4.
+        self.first().map(|head| unsafe { head.cast().as_ref() })
     }
 
     /// Every ticket, head first.
     pub(crate) fn tickets(&self) -> impl Iterator<Item = &Ticket<T>> {
-        let head = self.link_to_head().get();
+        let head = self.first();
         core::iter::successors(self.head(), move |ticket| {
             let behind = Some(ticket.behind.get()).filter(|&behind| Some(behind) != head);
-            // SAFETY: it is in the queue (invariant 2).
-            behind.map(|ticket| unsafe { ticket.as_ref() })
+            // SAFETY: invariants 2 and 4.
+            behind.map(|ticket| unsafe { ticket.cast().as_ref() })
         })
     }
 
+    #[allow(dead_code, reason = "only optional features need it")]
     pub(crate) fn is_head(&self, ticket: &Ticket<T>) -> bool {
-        self.link_to_head().get() == Some(ticket.into())
+        self.head().is_some_and(|head| ptr::eq(head, ticket))
     }
 
-    /// Puts another thread's `ticket` at the back, and returns whether that made it the head.
+    /// Puts `ticket` at the back, moves it up past the tickets that it `precedes`, and returns
+    /// whether that made it the head.
     ///
     /// # Safety
     ///
     /// `ticket` is in no queue, and stays alive and in place until it is removed.
-    pub(crate) unsafe fn push(&mut self, ticket: NonNull<Ticket<T>>) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { self.insert(ticket, |_| false) }
-    }
-
-    /// Like [`push`](Self::push), but moves it up past the tickets that it `precedes`.
-    ///
-    /// # Safety
-    ///
-    /// As for `push`.
-    unsafe fn insert(&mut self, ticket: NonNull<Ticket<T>>, precedes: impl Fn(&T) -> bool) -> bool {
-        let link = self.link_to_head();
-        // SAFETY: the caller's promise, and invariant 2 for the other tickets.
+    pub(crate) unsafe fn insert(
+        &mut self,
+        ticket: NonNull<Ticket<T>>,
+        precedes: impl Fn(&T) -> bool,
+    ) -> bool {
+        let (link, new): (_, Node) = (self.entry.heads.find(self.key), ticket.cast());
+        // SAFETY: the caller's promise, and invariants 2 and 4 for the other tickets.
         unsafe {
-            let new = ticket.as_ref();
-            new.key.set(self.key);
-            new.is_in_queue.set(true);
+            let precedes = |other: Node| precedes(&other.cast::<Ticket<T>>().as_ref().data);
+            new.as_ref().key.set(self.key);
+            new.as_ref().is_queued.set(true);
             let Some(head) = link.get() else {
-                link.set(Some(ticket));
-                Self::join(ticket, ticket);
+                link.set(Some(new));
+                join(new, new);
                 return true;
             };
-            let is_head = precedes(&head.as_ref().data);
-            let mut ahead = head.as_ref().ahead.get();
-            while !is_head && precedes(&ahead.as_ref().data) {
+            let (is_head, mut ahead) = (precedes(head), head.as_ref().ahead.get());
+            while !is_head && precedes(ahead) {
                 ahead = ahead.as_ref().ahead.get();
             }
-            Self::join(ticket, ahead.as_ref().behind.get());
-            Self::join(ahead, ticket);
+            join(new, ahead.as_ref().behind.get());
+            join(ahead, new);
             if is_head {
-                self.queues.heads.put(link, ticket);
+                self.entry.heads.put(link, new);
             }
             is_head
         }
     }
 
-    /// Takes `ticket` out, and returns whether it was the head.
+    /// Takes `ticket` out, and returns whether it was the head. Its own links stay as they are.
     ///
     /// # Safety
     ///
     /// `ticket` is in this queue.
-    unsafe fn remove(&mut self, ticket: &Ticket<T>) -> bool {
-        let (link, behind) = (self.link_to_head(), ticket.behind.get());
-        let was_head = link.get() == Some(ticket.into());
-        ticket.is_in_queue.set(false);
+    unsafe fn remove(&mut self, ticket: Node) -> bool {
+        let link = self.entry.heads.find(self.key);
+        let was_head = link.get() == Some(ticket);
         // SAFETY: it is in the queue, and so are its neighbours (invariant 2).
         unsafe {
-            if behind == ticket.into() {
-                self.queues.heads.remove(link);
+            let (ahead, behind) = (ticket.as_ref().ahead.get(), ticket.as_ref().behind.get());
+            ticket.as_ref().is_queued.set(false);
+            if behind == ticket {
+                self.entry.heads.remove(link);
             } else if was_head {
-                self.queues.heads.put(link, behind);
+                self.entry.heads.put(link, behind);
             }
-            Self::join(ticket.ahead.get(), behind);
+            join(ahead, behind);
         }
         was_head
     }
 
-    /// Takes the head out. The pointer is the one that was pushed.
+    /// Takes the head out. The pointer is the one that was inserted.
     pub(crate) fn pop(&mut self) -> Option<NonNull<Ticket<T>>> {
-        let head = self.link_to_head().get()?;
-        // SAFETY: the head is in this queue (invariant 2).
-        unsafe { self.remove(head.as_ref()) };
-        Some(head)
+        // SAFETY: the head is in this queue.
+        self.first().inspect(|&head| _ = unsafe { self.remove(head) }).map(NonNull::cast)
     }
 
+    /// Takes out up to `at_most` tickets from the front, to deal with them once the queue is
+    /// closed. The iterator is done with each one that it yields.
+    ///
     /// # Safety
     ///
-    /// Both tickets are alive.
-    unsafe fn join(ahead: NonNull<Ticket<T>>, behind: NonNull<Ticket<T>>) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            ahead.as_ref().behind.set(behind);
-            behind.as_ref().ahead.set(ahead);
-        }
+    /// Each of them stays alive, and joins no queue, until it has been yielded.
+    pub(crate) unsafe fn take_out(
+        &mut self,
+        at_most: usize,
+    ) -> impl ExactSizeIterator<Item = NonNull<Ticket<T>>> + use<T> {
+        let mut next = self.first().unwrap_or(NonNull::dangling());
+        let count = (0..at_most).map_while(|_| self.pop()).count();
+        (0..count).map(move |_| {
+            // SAFETY: the caller's promise. Each still links to the one that was behind it.
+            let behind = unsafe { next.as_ref() }.behind.get();
+            core::mem::replace(&mut next, behind).cast()
+        })
     }
 
-    /// Wakes the owner of `ticket`. The system call or the call of a waker is put off
-    /// until the queue is closed or two more tickets are woken.
-    pub(crate) fn wake(&self, ticket: &Ticket<T>) {
-        // SAFETY: we hold the latch.
-        if let Some(wake) = unsafe { ticket.signal.begin_wake() } {
-            self.wakes[1].set(self.wakes[0].replace(Some(wake)));
-        }
+    /// The address of the head, or zero. A leaked ticket is never freed, so no other has its address.
+    #[inline]
+    pub(crate) fn head_address(&self) -> usize {
+        self.first().map_or(0, |head| head.addr().get())
+    }
+
+    /// Empties the queue unless it has the head that its owner last noted, and returns whether it
+    /// did. A leaked future leaves its ticket behind, for whatever next has that address to find.
+    #[inline]
+    pub(crate) fn forget_leaked(&mut self, noted_head: usize) -> bool {
+        let is_foreign = self.head_address() != noted_head;
+        while is_foreign && self.pop().is_some() {}
+        is_foreign
+    }
+}
+
+/// # Safety
+///
+/// Both tickets are alive.
+unsafe fn join(ahead: Node, behind: Node) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        ahead.as_ref().behind.set(behind);
+        behind.as_ref().ahead.set(ahead);
     }
 }

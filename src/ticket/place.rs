@@ -1,31 +1,35 @@
 //! The safe way into a queue and out again.
 
+use core::any::TypeId;
 use core::cell::Cell;
 use core::marker::PhantomPinned;
 use core::ops::Deref;
 use core::pin::Pin;
-use core::ptr;
+use core::ptr::{self, NonNull};
 
-use super::{Kind, Queue, Queues, Ticket};
+use super::{Branches, Entry, Latched, Queue, Ticket};
+use crate::sys::UnsafeCell;
+use crate::wait::Signal;
 use crate::{stats, sys};
 
 /// A ticket that cannot outlive its place in a queue.
 ///
 /// It has to be pinned to join one, so it is dropped before its memory is reused. If it is
 /// still in the queue then, it leaves, and if it was the head, it wakes the next.
-pub(crate) struct Place<K: Kind> {
+pub(crate) struct Place<K: Sync + 'static> {
     ticket: Ticket<K>,
-    joined: Cell<Option<Joined<K>>>,
+    joined: Cell<Option<Joined>>,
     _pinned: PhantomPinned,
 }
 
 // SAFETY: a ticket belongs to no thread, and other threads only ever share its data.
-unsafe impl<K: Kind + Send> Send for Place<K> {}
+unsafe impl<K: Send + Sync + 'static> Send for Place<K> {}
 
 /// The queue that a ticket has joined, and that another thread may have taken it out of.
-struct Joined<K: Kind> {
-    queues: &'static Queues<K>,
-    key: usize,
+#[derive(Clone, Copy)]
+struct Joined {
+    entry: &'static Entry,
+    address: usize,
     /// If this count has changed, a fork has emptied the queue.
     forks: u32,
 }
@@ -39,9 +43,19 @@ pub(crate) enum Left {
     Out,
 }
 
-impl<K: Kind> Place<K> {
+impl<K: Sync + 'static> Place<K> {
     pub(crate) const fn new(data: K) -> Self {
-        Self { ticket: Ticket::new(data), joined: Cell::new(None), _pinned: PhantomPinned }
+        let ticket = Ticket {
+            signal: Signal::new(),
+            is_queued: Latched::new(false),
+            waker: UnsafeCell::new(None),
+            key: Latched::new((0, TypeId::of::<K>())),
+            behind: Latched::new(NonNull::dangling()),
+            ahead: Latched::new(NonNull::dangling()),
+            branches: Branches::new(),
+            data,
+        };
+        Self { ticket, joined: Cell::new(None), _pinned: PhantomPinned }
     }
 
     /// Goes to the back of `queue`, and returns whether that is its head.
@@ -55,7 +69,7 @@ impl<K: Kind> Place<K> {
         queue: &mut Queue<K>,
         precedes: impl Fn(&K) -> bool,
     ) -> bool {
-        assert!(self.take_joined().is_none(), "a ticket can be in only one queue");
+        assert!(!self.has_joined(), "a ticket can be in only one queue");
         stats::note_ticket();
         // SAFETY: it is in no queue, and `drop` takes it out of this one.
         unsafe {
@@ -66,13 +80,18 @@ impl<K: Kind> Place<K> {
 
     /// Leaves `queue`, and wakes nobody.
     pub(crate) fn leave(&self, queue: &mut Queue<K>) -> Left {
-        let Some(Joined { queues, key, .. }) = self.take_joined() else { return Left::Out };
-        assert!(ptr::eq(queues, queue.queues) && key == queue.key, "it joined another queue");
-        if !self.ticket.is_in_queue.get() {
+        let joined = self.joined.take().filter(|joined| joined.forks == sys::forks());
+        let Some(Joined { entry, address, .. }) = joined else { return Left::Out };
+        assert!(ptr::eq(entry, queue.entry) && address == queue.key.0, "it joined another queue");
+        if !self.ticket.is_queued.get() {
             return Left::Out;
         }
         // SAFETY: it joined this queue, and nobody has taken it out.
-        if unsafe { queue.remove(&self.ticket) } { Left::Head } else { Left::Behind }
+        if unsafe { queue.remove(NonNull::from(&self.ticket).cast()) } {
+            Left::Head
+        } else {
+            Left::Behind
+        }
     }
 
     /// Notes that another thread has put the ticket in `queue`, or has taken it out for good.
@@ -83,31 +102,28 @@ impl<K: Kind> Place<K> {
     /// That is so, and the other thread is done with the ticket's links.
     pub(crate) unsafe fn note_moved_to(self: Pin<&Self>, queue: Option<&Queue<K>>) {
         let forks = sys::forks();
-        self.joined.set(queue.map(|queue| Joined { queues: queue.queues, key: queue.key, forks }));
+        self.joined.set(queue.map(|queue| Joined {
+            entry: queue.entry,
+            address: queue.key.0,
+            forks,
+        }));
     }
 
     /// Whether it has joined a queue in this process, and has not left.
+    #[inline]
     pub(crate) fn has_joined(&self) -> bool {
-        let joined = self.take_joined();
-        let has_joined = joined.is_some();
-        self.joined.set(joined);
-        has_joined
+        self.joined.get().is_some_and(|joined| joined.forks == sys::forks())
     }
 
     /// Whether it has joined `queue`, and nobody has taken it out.
     pub(crate) fn is_in(&self, _queue: &Queue<K>) -> bool {
-        self.has_joined() && self.ticket.is_in_queue.get()
-    }
-
-    #[inline]
-    fn take_joined(&self) -> Option<Joined<K>> {
-        self.joined.take().filter(|joined| joined.forks == sys::forks())
+        self.has_joined() && self.ticket.is_queued.get()
     }
 
     #[cold]
-    fn leave_and_promote(&self, joined: Joined<K>) {
-        let mut queue = joined.queues.open(joined.key);
-        self.joined.set(Some(joined));
+    fn leave_and_promote(&self) {
+        let Some(Joined { entry, address, .. }) = self.joined.get() else { return };
+        let mut queue = Queue::open(entry, address);
         if self.leave(&mut queue) == Left::Head
             && let Some(next) = queue.head()
         {
@@ -116,7 +132,7 @@ impl<K: Kind> Place<K> {
     }
 }
 
-impl<K: Kind> Deref for Place<K> {
+impl<K: Sync + 'static> Deref for Place<K> {
     type Target = Ticket<K>;
 
     fn deref(&self) -> &Ticket<K> {
@@ -124,11 +140,11 @@ impl<K: Kind> Deref for Place<K> {
     }
 }
 
-impl<K: Kind> Drop for Place<K> {
+impl<K: Sync + 'static> Drop for Place<K> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(joined) = self.take_joined() {
-            self.leave_and_promote(joined);
+        if self.has_joined() {
+            self.leave_and_promote();
         }
     }
 }

@@ -6,33 +6,44 @@
 //!
 //! Invariant: the hash of every head's key spells out the way to it from the root.
 
-use core::ptr::NonNull;
+use super::{Key, Latched, Node, Ticket};
+use crate::sys;
 
-use super::{Kind, Latched, Link, Ticket};
+type Link = Latched<Option<Node>>;
+
+impl Link {
+    fn take(&self) -> Option<Node> {
+        self.get().inspect(|_| self.set(None))
+    }
+}
 
 /// Four links and a latch fit in one cache line.
 const BITS_PER_LEVEL: u32 = 2;
 
 /// The root of a tree, or the part of it below one head. The latch guards it, and
 /// every ticket that it leads to is in a queue, and so alive.
-pub(super) struct Branches<T: Kind>([Link<T>; 1 << BITS_PER_LEVEL]);
+pub(super) struct Branches([Link; 1 << BITS_PER_LEVEL]);
 
-impl<T: Kind> Branches<T> {
+impl Branches {
     pub(super) const fn new() -> Self {
         Self([const { Latched::new(None) }; _])
     }
 
-    pub(super) fn follow<'a>(&'a self, link: &Link<T>) -> Option<&'a Ticket<T>> {
+    fn follow<'a>(&'a self, link: &Link) -> Option<&'a Ticket<()>> {
         // SAFETY: a link of the tree leads to a ticket that is in a queue.
-        link.get().map(|ticket| unsafe { ticket.as_ref() })
+        let head = link.get().map(|ticket| unsafe { ticket.as_ref() })?;
+        // Whoever looks for a head usually goes on to write it, and it spans two cache lines.
+        sys::prefetch_for_write(&head.key);
+        sys::prefetch_for_write(&head.data);
+        Some(head)
     }
 
     /// The link to the head for `key`, or else the empty one where that belongs.
     #[inline]
-    pub(super) fn find(&self, key: usize) -> &Link<T> {
-        // The multiplier is odd, so no two keys have the same way. It is not the
+    pub(super) fn find(&self, key: Key) -> &Link {
+        // The multiplier is odd, so no two addresses have the same way. It is not the
         // table's, because the keys in one tree agree in the top bits of that hash.
-        let (mut level, mut way) = (self, (key as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93));
+        let (mut level, mut way) = (self, (key.0 as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93));
         loop {
             let link = &level.0[(way >> (u64::BITS - BITS_PER_LEVEL)) as usize];
             match self.follow(link) {
@@ -48,7 +59,7 @@ impl<T: Kind> Branches<T> {
     /// # Safety
     ///
     /// `new` is in a queue but not in the tree, and the way of its key passes `link`.
-    pub(super) unsafe fn put(&self, link: &Link<T>, new: NonNull<Ticket<T>>) {
+    pub(super) unsafe fn put(&self, link: &Link, new: Node) {
         if let Some(old) = self.follow(link) {
             // SAFETY: the caller's promise.
             let heirs = unsafe { &new.as_ref().branches.0 };
@@ -60,8 +71,8 @@ impl<T: Kind> Branches<T> {
     }
 
     /// Takes the head at `link` out of the tree, and fills the gap with a leaf.
-    pub(super) fn remove(&self, link: &Link<T>) {
-        let down = |link: &&Link<T>| {
+    pub(super) fn remove(&self, link: &Link) {
+        let down = |link: &&Link| {
             self.follow(link)?.branches.0.iter().find(|branch| branch.get().is_some())
         };
         match core::iter::successors(down(&link), down).last().and_then(Link::take) {
@@ -78,14 +89,18 @@ mod tests {
     use std::collections::VecDeque;
     use std::vec::Vec;
 
-    use super::super::{Left, Place, Queue, queues};
+    use super::super::{Entry, Left, Place, Queue};
     use super::*;
 
     struct Number(usize);
 
-    queues!(Number, woken by ());
+    /// Each test has an entry to itself.
+    fn open(test: usize) -> Queue<Number> {
+        static ENTRIES: [Entry; 2] = [const { Entry::new() }; _];
+        Queue::open(&ENTRIES[test], 0)
+    }
 
-    fn depth(level: &Branches<Number>) -> usize {
+    fn depth(level: &Branches) -> usize {
         let heads = level.0.iter().filter_map(|link| level.follow(link));
         heads.map(|head| 1 + depth(&head.branches)).max().unwrap_or(0)
     }
@@ -94,12 +109,12 @@ mod tests {
     fn queues_stay_whole_while_others_come_and_go() {
         const KEYS: usize = 200;
         let places = Vec::from_iter((0..2 * KEYS).map(|at| Box::pin(Place::new(Number(at)))));
-        let (mut latch, mut rng) = (Queue::open(0), fastrand::Rng::with_seed(1));
+        let (mut latch, mut rng) = (open(0), fastrand::Rng::with_seed(1));
         let mut expected = std::vec![VecDeque::new(); KEYS];
         for _ in 0..20_000 {
             let (number, at_front) = (rng.usize(..places.len()), rng.bool());
             let (place, ours) = (places[number].as_ref(), &mut expected[number % KEYS]);
-            latch.with_key(number % KEYS, |queue| {
+            latch.with_address(number % KEYS, |queue| {
                 if let Some(index) = ours.iter().position(|&other| other == number) {
                     assert_eq!(place.leave(queue) == Left::Head, index == 0);
                     ours.remove(index);
@@ -109,23 +124,23 @@ mod tests {
                 }
             });
             let key = rng.usize(..KEYS);
-            latch.with_key(key, |queue| {
+            latch.with_address(key, |queue| {
                 assert!(queue.tickets().map(|ticket| &ticket.data.0).eq(&expected[key]));
             });
         }
         drop((latch, places));
-        assert_eq!(depth(&Queue::open(0).queues.heads), 0, "a dropped place stayed in its queue");
+        assert_eq!(depth(&open(0).entry.heads), 0, "a dropped place stayed in its queue");
     }
 
     #[test]
     fn a_search_among_thousands_of_queues_passes_few() {
         for stride in [1, 8, 4_096, 2 << 20] {
             let places = Vec::from_iter((0..1_024).map(|at| Box::pin(Place::new(Number(at)))));
-            let mut latch = Queue::open(1);
+            let mut latch = open(1);
             for place in &places {
-                latch.with_key(place.data.0 * stride, |queue| place.as_ref().join(queue));
+                latch.with_address(place.data.0 * stride, |queue| place.as_ref().join(queue));
             }
-            assert!((5..=9).contains(&depth(&latch.queues.heads)));
+            assert!((5..=9).contains(&depth(&latch.entry.heads)));
         }
     }
 }

@@ -29,9 +29,9 @@ pub(crate) enum Scheduler {
 /// What the mutex's waiters are advised to do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Advising {
-    /// What the tactics say for this many looks, and then to rest.
+    /// What the tactics say for this many looks, and then to sleep.
     AsShipped(u32),
-    /// Anything for this many looks, and then to rest.
+    /// Anything for this many looks, and then to sleep.
     Anything(u32),
     /// The kind with this index, for ever.
     Always(usize),
@@ -95,8 +95,8 @@ impl Model {
         Self { spins: true, advising, ..self }
     }
 
-    /// Makes unlock's fence real and the head's alarm useless, because an alarm
-    /// would hide a wake-up that the logic loses.
+    /// Runs the code for CPUs other than x86-64, which has fences and no alarms. An alarm would
+    /// hide a wake-up that the logic loses.
     pub(crate) fn without_alarms(self) -> Self {
         Self { without_alarms: true, ..self }
     }
@@ -104,7 +104,8 @@ impl Model {
     /// Makes the alarm useless but adds no fence. Instead, every thread sees a store within `lag`,
     /// as on a real CPU.
     pub(crate) fn stores_land_within(self, lag: Duration) -> Self {
-        Self { without_alarms: true, longest_lag: Some(lag), ..self }
+        let advising = Advising::AsShipped(1); // That makes a waiter watch.
+        Self { without_alarms: true, longest_lag: Some(lag), advising, ..self }
     }
 
     /// Assumes that no thread is kept off the CPU for long: a yield lets the others

@@ -119,7 +119,8 @@ fn waiters_notified_under_the_lock_get_it_in_waiting_order() {
 #[test]
 fn a_notifier_need_not_be_the_holder() {
     let model = Model::threads(3).preemptions(2).must_reach(&["held by another"]);
-    for model in [model, model.without_alarms()] {
+    // A notified waiter has no alarm, so a load that misses a store would leave it stuck.
+    for model in [model, model.without_alarms(), model.preemptions(1).faults(1)] {
         model.check(
             Monitor::default,
             |monitor, thread| {

@@ -8,8 +8,8 @@ use super::progress::overtaking;
 use super::{Count, Tiny};
 use crate::Backoff;
 use crate::checker::{Model, assert_flagged};
-use crate::ticket::{Signal, Spin};
 use crate::tuned::{Barging, Mutex};
+use crate::wait::Signal;
 
 #[test]
 fn two_threads_that_retry_in_step_livelock() {
@@ -51,7 +51,7 @@ fn a_bound_that_is_not_tight_is_refused() {
 
 #[test]
 fn a_wake_up_that_never_comes_is_reported() {
-    let wait = |signal: &Signal, _| assert!(signal.wait(Spin::NONE, None));
+    let wait = |signal: &Signal, _| assert!(signal.wait(None));
     assert_flagged("stuck", || Model::threads(1).check(Signal::new, wait, |_| ()));
 }
 

@@ -13,6 +13,7 @@ mod progress;
 mod rwlock;
 mod sleep_scale;
 mod ticket;
+mod wait;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -21,8 +22,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use crate::sys::UnsafeCell;
-use crate::ticket::{Signal, Spin};
 use crate::tuned::{Mutex, Policy};
+use crate::wait::Signal;
 
 /// The longest that a store has been seen to wait in a CPU's store buffer, with room to spare.
 const STORE_LAG: Duration = Duration::from_micros(8);
@@ -91,7 +92,7 @@ fn block_on<F: Future>(task: F) -> F::Output {
     loop {
         match task.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
-            Poll::Pending => _ = woken.wait(Spin::NONE, None),
+            Poll::Pending => _ = woken.wait(None),
         }
     }
 }

@@ -87,7 +87,7 @@ fn spinning_threads_exclude_each_other() {
 #[test]
 fn no_advice_loses_a_wake_up_or_breaks_exclusion() {
     let model = Model::threads(2).preemptions(1).advising(Advising::Anything(2));
-    count::<Tiny>(model.without_alarms().must_reach(&["sleep", "yield"]), &[1, 1]);
+    count::<Tiny>(model.without_alarms().must_reach(&["sleep"]), &[1, 1]);
 }
 
 /// Each thread adds one to a count inside the mutex, and the last frees it at once.

@@ -126,7 +126,7 @@ fn against_a_racer<const OVERTAKES: u16>(
     let (lock, guard) =
         unsafe { (&mutex.raw().0, || mutex.make_guard_unchecked(Default::default())) };
     if thread == VICTIM {
-        lock.lock_in_queue(crate::mutex::Role::Plain, None);
+        lock.lock_in_queue(false, None);
         return guard().add();
     }
     let mut held = guard();
@@ -153,7 +153,7 @@ fn race<P: Policy>(lock: &Lock<P>) -> bool {
 
 /// The indices of the kinds of advice.
 const TRY: usize = 1;
-const KINDS: usize = 5;
+const KINDS: usize = 4;
 
 #[test]
 fn a_racer_cannot_take_a_reservation() {
@@ -167,7 +167,7 @@ fn a_racer_cannot_take_a_reservation() {
 
 #[test]
 fn the_bound_holds_against_a_rival_that_races_and_queues_whatever_the_advice() {
-    let lock = |lock: &Lock<_>| lock.try_lock() || lock.lock_contended(None);
+    let lock = |lock: &Lock<_>| lock.try_lock() || lock.lock_contended(false, None);
     let stubborn = (0..KINDS).map(Advising::Always);
     for advising in stubborn.chain([Advising::AsShipped(u32::MAX), Advising::Anything(u32::MAX)]) {
         let model = Model::threads(2).advising(advising);

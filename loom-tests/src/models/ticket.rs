@@ -6,21 +6,22 @@ use std::pin::pin;
 use super::Count;
 use crate::checker::Model;
 use crate::checker::world::{reach, reach_if, settle, sleepers};
-use crate::ticket::{self, Place, Signal, Spin};
+use crate::ticket::{self, Place};
+use crate::wait::{Signal, Spin};
 
 /// Which thread has the ticket.
 struct Owner(usize);
 
-ticket::queues!(Owner, woken by Signal);
-
-type Queue = ticket::Queue<Owner>;
+fn open(address: usize) -> ticket::Queue<Owner> {
+    ticket::Queue::of(std::ptr::without_provenance::<()>(address))
+}
 
 fn latch_counts(model: Model, threads: u32, rounds: u32) {
     model.check(
         Count::default,
         move |count, _| {
             for _ in 0..rounds {
-                let _queue = Queue::open(0);
+                let _queue = open(0);
                 count.add();
             }
         },
@@ -42,7 +43,7 @@ fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
     Model::threads(2).must_reach(&["claimed"]).check(
         || Cell::new(false),
         |is_served, thread| {
-            let queue = Queue::open(0);
+            let queue = open(0);
             if thread == 0 {
                 return is_served.set(true);
             }
@@ -50,7 +51,7 @@ fn a_loser_that_has_claimed_the_latch_is_never_overtaken() {
             settle();
             let has_claimed = sleepers() == 1;
             drop(queue);
-            let _queue = Queue::open(0);
+            let _queue = open(0);
             assert!(!has_claimed || is_served.get(), "starved of the latch");
             reach_if(has_claimed, "claimed");
         },
@@ -65,15 +66,15 @@ fn queues_that_share_a_latch_stay_apart() {
         || (),
         |(), thread| {
             let (key, place) = (thread % 2 * 5, pin!(Place::new(Owner(thread))));
-            if !place.as_ref().join(&mut Queue::open(key)) {
+            if !place.as_ref().join(&mut open(key)) {
                 reach("queued behind another");
-                place.signal.wait(Spin::NONE, None);
+                place.signal.wait(None);
             }
-            let queue = Queue::open(key);
+            let queue = open(key);
             assert!(queue.is_head(&place), "it was woken out of turn");
             assert!(queue.tickets().all(|ticket| ticket.data.0 % 2 == thread % 2));
         },
-        |()| assert!([0, 5].into_iter().all(|key| Queue::open(key).head().is_none())),
+        |()| assert!([0, 5].into_iter().all(|key| open(key).head().is_none())),
     );
 }
 
@@ -84,7 +85,7 @@ fn a_signal_carries_what_came_before_it() {
         || (Signal::new(), Count::default()),
         |(signal, count), thread| {
             if thread == 0 {
-                assert!(signal.wait(Spin::up_to(1), None));
+                assert!(signal.spin_and_wait(Spin::always(1), None));
                 return assert_eq!(count.get(), 1);
             }
             count.add();

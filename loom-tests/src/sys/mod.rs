@@ -2,6 +2,8 @@
 
 pub(crate) mod atomic;
 mod cell;
+#[path = "../../../src/sys/hooks.rs"]
+mod hooks;
 mod statics;
 #[allow(dead_code, unused_imports, reason = "only `Checkpoint` is the same here")]
 #[path = "../../../src/sys/threads.rs"]
@@ -10,6 +12,7 @@ mod threads;
 use std::time::{Duration, Instant};
 
 pub(crate) use cell::UnsafeCell;
+pub(crate) use hooks::{HAS_CLOCK, for_speed, only_under, replace_delay};
 pub(crate) use statics::{Local, address_table, global, local as thread_local, spread, thread_id};
 pub(crate) use threads::Checkpoint;
 pub(crate) use world::{current as current_thread, global as value_of};
@@ -26,6 +29,10 @@ pub(crate) const fn shrunk_to_two(_: usize) -> usize {
 
 pub(crate) fn now() -> Instant {
     world::with(|world| world.now)
+}
+
+pub(crate) fn try_now() -> Option<Instant> {
+    Some(now())
 }
 
 /// Each pause counts as long, so that every bounded spin ends in a few looks.
@@ -87,15 +94,9 @@ pub(crate) fn forks() -> u32 {
 
 pub(crate) fn prefetch_for_write<T>(_: &T) {}
 
-pub(crate) fn light_fence() {
-    if world::with(|world| world.model.without_alarms && world.model.longest_lag.is_none()) {
-        atomic::fence(atomic::Ordering::SeqCst);
-    }
-}
-
-/// The watch only repeats a look, so most models leave it out.
+/// A model without alarms is one of a CPU on which every unlock has a fence.
 pub(crate) fn stores_may_lag() -> bool {
-    world::with(|world| world.model.spins || world.model.longest_lag.is_some())
+    world::with(|world| !world.model.without_alarms || world.model.longest_lag.is_some())
 }
 
 /// A panic is how a checker reports a failure.
@@ -124,12 +125,9 @@ pub(crate) mod futex {
         }
     }
 
-    pub(crate) fn wake(word: *const AtomicU32) {
-        world::reach_if(!world::wake(word.addr()), "late wake-up");
-    }
-
-    pub(crate) fn wake_all(word: &AtomicU32) {
-        while world::wake(std::ptr::from_ref(word).addr()) {}
+    pub(crate) fn wake(word: *const AtomicU32, threads: i32) {
+        let woken = (0..threads).take_while(|_| world::wake(word.addr())).count();
+        world::reach_if(woken == 0, "late wake-up");
     }
 }
 

@@ -44,6 +44,10 @@ impl<T: Copy + 'static> Local<T> {
         self.cell().update(change);
     }
 
+    pub(crate) fn with<R>(&'static self, action: impl FnOnce(&Cell<T>) -> R) -> R {
+        action(self.cell())
+    }
+
     fn cell(&'static self) -> &'static Cell<T> {
         super::value_of((std::ptr::from_ref(self).addr(), super::current_thread()), self.0)
     }

@@ -194,16 +194,16 @@ pub fn sleep(address: usize, should_sleep: impl FnOnce() -> bool, until: Option<
 }
 
 /// Wakes the oldest sleeper on `address`.
-pub fn wake(address: usize) {
+pub fn wake(address: usize, threads: usize) {
     system_call();
     spend(|machine| {
         let sleepers = machine.sleepers.entry(address).or_default();
-        if sleepers.is_empty() {
-            return 0;
+        let woken = Vec::from_iter(sleepers.drain(..threads.min(sleepers.len())));
+        for &thread in &woken {
+            machine.make_runnable(thread, machine.threads[machine.current].task.core);
         }
-        let thread = sleepers.remove(0);
-        machine.make_runnable(thread, machine.threads[machine.current].task.core);
-        machine.profile.wake.picos().saturating_sub(machine.profile.system_call.picos())
+        let each = machine.profile.wake.picos().saturating_sub(machine.profile.system_call.picos());
+        each * woken.len() as Picos
     });
 }
 

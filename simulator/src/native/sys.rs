@@ -36,7 +36,10 @@ pub fn spin_until<A: atomic_traits::Atomic<Type: Copy>>(
 }
 
 pub mod futex {
-    pub use atomic_wait::wake_one as wake;
+    /// No baseline wakes more than one thread.
+    pub fn wake(word: *const super::atomic::AtomicU32, _threads: i32) {
+        atomic_wait::wake_one(word);
+    }
 
     pub fn wait(word: &super::atomic::AtomicU32, expected: u32, _: Option<std::time::Instant>) {
         atomic_wait::wait(word, expected);

@@ -1,6 +1,8 @@
 //! breakstep's `sys` on the simulated machine, with the little more that the baselines need.
 
 pub(crate) mod atomic;
+#[path = "../../../src/sys/hooks.rs"]
+mod hooks;
 #[path = "../../../loom-tests/src/sys/statics.rs"]
 mod statics;
 
@@ -10,6 +12,9 @@ use std::time::{Duration, Instant};
 use atomic::Atomic;
 pub(crate) use atomic::UnsafeCell;
 use crossbeam_utils::CachePadded;
+pub(crate) use hooks::{
+    HAS_CLOCK, for_speed, only_under, overrule, replace_delay, shrunk, shrunk_to_two,
+};
 pub(crate) use scheduler::yield_now;
 pub(crate) use statics::{Local, address_table, global, local as thread_local, spread, thread_id};
 
@@ -38,6 +43,10 @@ pub(crate) fn table_index(address: usize) -> usize {
 pub(crate) fn now() -> Instant {
     spend(|machine| machine.profile.clock.picos());
     machine::with(|machine| machine.start + Duration::from_nanos(machine.now / 1000))
+}
+
+pub(crate) fn try_now() -> Option<Instant> {
+    Some(now())
 }
 
 fn picos_at(instant: Instant) -> Picos {
@@ -85,24 +94,12 @@ pub(crate) fn has_other_cpus() -> bool {
     machine::with(|machine| machine.cores() > 1)
 }
 
-pub(crate) fn overrule<T>(advice: T, _: &[T], _: u32) -> T {
-    advice
-}
-
-pub(crate) const fn shrunk(count: usize) -> usize {
-    count
-}
-
 pub(crate) fn forks() -> u32 {
     0
 }
 
-pub(crate) use shrunk as shrunk_to_two;
-
-pub(crate) fn light_fence() {}
-
 pub(crate) fn stores_may_lag() -> bool {
-    true
+    machine::with(|machine| !machine.profile.fenced_unlock)
 }
 
 pub(crate) fn abort_on_unwind<R>(relock: impl FnOnce() -> R) -> R {
@@ -123,12 +120,7 @@ pub(crate) mod futex {
         scheduler::sleep(word.address(), || word.peek() == expected, deadline.map(super::picos_at));
     }
 
-    pub(crate) fn wake(word: *const AtomicU32) {
-        scheduler::wake(word.addr());
-    }
-
-    /// No load has two reader-writer locks, so the word has one sleeper at most.
-    pub(crate) fn wake_all(word: &AtomicU32) {
-        wake(word);
+    pub(crate) fn wake(word: *const AtomicU32, threads: i32) {
+        scheduler::wake(word.addr(), threads as usize);
     }
 }

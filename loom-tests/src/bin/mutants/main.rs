@@ -52,9 +52,7 @@ fn programs(file: &str, is_generated: bool) -> Vec<Program> {
         "future" => &["random", "future"],
         _ => &["around"],
     };
-    programs.extend(
-        (folder == "rwlock" || file == "mutex/sharers.rs").then_some(Program::SendableModels),
-    );
+    programs.extend((folder == "rwlock").then_some(Program::SendableModels));
     programs.extend(tests.iter().map(|&test| Program::Test(test)));
     programs
 }

@@ -13,18 +13,22 @@ use crate::checker::world::{
 };
 use crate::checker::{Advising, Model};
 use crate::once::Once;
-use crate::rwlock::{Lock, RawRwLock, take_row};
+use crate::rwlock::{RawRwLock, take_row};
 use crate::tuned::Barging;
 
 type RwLock<const RECURSIVE: bool = false> = lock_api::RwLock<RawRwLock<RECURSIVE, Tiny>, Count>;
 
-fn raw<const RECURSIVE: bool>(lock: &RwLock<RECURSIVE>) -> &Lock<Tiny> {
+fn raw<const RECURSIVE: bool>(lock: &RwLock<RECURSIVE>) -> &RawRwLock<RECURSIVE, Tiny> {
     // SAFETY: the models only look at it.
-    &unsafe { lock.raw() }.0
+    unsafe { lock.raw() }
 }
 
 fn has_tickets(lock: &RwLock) -> bool {
-    unobserved(|| raw(lock).gate.has_tickets())
+    unobserved(|| raw(lock).is_awaited())
+}
+
+fn has_slots<const RECURSIVE: bool>(lock: &RwLock<RECURSIVE>) -> bool {
+    raw(lock).readers().has_counts_and_slots().1
 }
 
 /// A lock on which readers have met, and whose next reader will take a slot if `is_biased`.
@@ -57,7 +61,7 @@ fn resume(lock: &RwLock) -> Writing<'_, RawRwLock<false, Tiny>, Count> {
 
 fn read<const RECURSIVE: bool>(lock: &RwLock<RECURSIVE>) -> u32 {
     let guard = lock.read();
-    reach(if unobserved(|| raw(lock).has_slot_badges()) { "by slot" } else { "by count" });
+    reach(if unobserved(|| has_slots(lock)) { "by slot" } else { "by count" });
     guard.get()
 }
 
@@ -98,14 +102,12 @@ fn readers_in_slots_exclude_writers() {
     mix(Model::threads(3).preemptions(2).without_alarms(), biased, 1, 1);
 }
 
-#[test]
-fn the_alarm_covers_a_slot_that_is_emptied_without_a_fence() {
-    let model = Model::threads(2).preemptions(2).must_reach(&["saved by the alarm"]);
+/// The reader never waits, so any alarm is the writer's.
+fn write_beside_a_try_to_read(model: Model) {
     model.check(
         biased,
         |lock, thread| match thread {
             0 => lock.write().add(),
-            // It never waits, so any alarm is the writer's.
             _ => _ = lock.try_read().map(|guard| guard.get()),
         },
         ends_at(1),
@@ -113,16 +115,39 @@ fn the_alarm_covers_a_slot_that_is_emptied_without_a_fence() {
 }
 
 #[test]
+fn the_alarm_covers_a_slot_that_is_emptied_without_a_fence() {
+    write_beside_a_try_to_read(
+        Model::threads(2).preemptions(2).must_reach(&["saved by the alarm"]),
+    );
+}
+
+#[test]
 fn no_writer_needs_its_alarm_while_stores_land_in_time() {
     let model = Model::threads(2).preemptions(2).stores_land_within(STORE_LAG);
-    model.must_reach(&["sleep"]).check(
-        biased,
-        |lock, thread| match thread {
-            0 => lock.write().add(),
-            _ => _ = lock.try_read().map(|guard| guard.get()),
-        },
-        ends_at(1),
+    write_beside_a_try_to_read(model.must_reach(&["sleep"]));
+}
+
+/// The writer never waits, so any alarm is a reader's.
+fn read_as_a_write_ends(model: Model) {
+    model.check(
+        written,
+        |lock, thread| if thread == 0 { drop(resume(lock)) } else { _ = read(lock) },
+        ends_at(0),
     );
+}
+
+#[test]
+fn the_alarm_covers_a_write_that_ends_without_a_fence() {
+    for model in [Model::threads(2).preemptions(3), Model::threads(3).preemptions(1)] {
+        read_as_a_write_ends(model.faults(1).must_reach(&["saved by the alarm"]));
+    }
+}
+
+#[test]
+fn no_reader_needs_its_alarm_while_stores_land_in_time() {
+    for model in [Model::threads(2).preemptions(3), Model::threads(3).preemptions(1)] {
+        read_as_a_write_ends(model.stores_land_within(STORE_LAG).must_reach(&["sleep"]));
+    }
 }
 
 #[test]
@@ -134,7 +159,7 @@ fn the_lock_changes_between_count_and_slots_under_a_writer() {
 #[test]
 fn no_advice_lets_a_reader_in_or_strands_it() {
     let model = Model::threads(2).preemptions(1).advising(Advising::Anything(1));
-    mix(model.without_alarms().must_reach(&["sleep", "yield"]), biased, 1, 1);
+    mix(model.without_alarms().must_reach(&["sleep"]), biased, 1, 1);
 }
 
 #[test]
@@ -200,7 +225,7 @@ fn a_writer_is_overtaken_at_most_overtakes_times() {
 
 #[test]
 fn a_reader_in_queue_is_let_in_by_the_second_write_to_end() {
-    // The gate never hands over, so only the end of a write can help the reader.
+    // The writers' mutex never hands over, so only the end of a write can help the reader.
     Model::threads(2).preemptions(3).must_reach(&["the bound"]).check(
         || {
             let lock = lock_api::RwLock::<RawRwLock<false, Barging>, Count>::default();
@@ -212,12 +237,11 @@ fn a_reader_in_queue_is_let_in_by_the_second_write_to_end() {
                 return reach_if(lock.read().get() == 2, "the bound");
             }
             // SAFETY: the setup forgot a guard, which this stands for.
-            let (gate, mut writing) = unsafe {
-                (&lock.raw().0.gate, Some(lock.make_write_guard_unchecked(Default::default())))
-            };
+            let (raw, mut writing) =
+                unsafe { (lock.raw(), Some(lock.make_write_guard_unchecked(Default::default()))) };
             while let Some(guard) = writing {
                 settle();
-                if !unobserved(|| gate.has_tickets()) {
+                if !unobserved(|| raw.is_awaited()) {
                     return;
                 }
                 assert!(guard.get() < 2, "starved: it is in the queue for a third write");
@@ -248,7 +272,7 @@ fn the_readers_in_queue_go_in_together() {
                 return assert_eq!(read(lock), 0, "a writer split the batch");
             }
             let writing = rewrite(lock);
-            reach_if(raw(lock).gate.count_tickets() == 2, "a batch");
+            reach_if(raw(lock).count_tickets() == 2, "a batch");
             drop(writing);
             lock.write().add();
         },
@@ -343,8 +367,8 @@ fn a_writer_that_gives_up_during_a_fair_unlock_shuts_no_reader_out() {
 }
 
 #[test]
-fn a_reader_that_was_let_in_does_not_sleep_on_as_head() {
-    // The holder keeps the gate, so no unlock comes that could wake the reader again.
+fn a_reader_that_was_let_in_does_not_sleep_on() {
+    // The holder keeps the writers' mutex, so no unlock comes that could wake the reader again.
     let model = Model::threads(2).preemptions(1).advising(Advising::Anything(1));
     model.without_alarms().must_reach(&["sleep"]).check(
         || (written(), Cell::new(false)),
@@ -429,7 +453,7 @@ fn a_writer_or_upgrader_that_gives_up_lets_the_readers_go_on() {
 }
 
 #[test]
-fn a_reader_that_gives_up_as_it_is_admitted_leaves_no_badge() {
+fn a_reader_that_gives_up_as_it_is_admitted_leaves_no_read_lock() {
     // With three threads, one is behind the other, and is taken out of the queue.
     for model in [Model::threads(2).preemptions(3), Model::threads(3).preemptions(1)] {
         model.without_alarms().must_reach(&["admitted", "gave up"]).check(
@@ -463,7 +487,7 @@ fn a_recursive_reader_passes_a_waiting_writer() {
                 }
                 let outer = lock.read();
                 assert!(lock.is_locked()); // The writer may run here.
-                reach_if(unobserved(|| raw(lock).is_draining()), "passed");
+                reach_if(unobserved(|| raw(lock).readers().is_draining()), "passed");
                 let (before, inner) = (outer.get(), lock.read());
                 drop(outer);
                 assert_eq!(inner.get(), before);
@@ -502,10 +526,7 @@ fn a_lock_that_no_readers_have_met_on_costs_two_atomic_operations_and_no_slot() 
             }
             // Readers meet here, and the next to come adds its group.
             drop((lock.read(), lock.read()));
-            assert_eq!(
-                [(); 2].map(|()| (lock.read(), raw(lock).has_slot_badges()).1),
-                [false, true]
-            );
+            assert_eq!([(); 2].map(|()| (lock.read(), has_slots(lock)).1), [false, true]);
         },
         ends_at(0),
     );
@@ -540,7 +561,7 @@ fn a_writer_may_free_the_lock_as_a_reader_leaves() {
                 if thread == 1 {
                     drop((shared.try_read(), shared.try_read(), shared.try_read()));
                     let last = shared.try_read();
-                    reach_if(unobserved(|| raw(shared).has_slot_badges()), "by slot");
+                    reach_if(unobserved(|| has_slots(shared)), "by slot");
                     return has_read.set(last.is_some());
                 }
                 let writing = shared.write();
@@ -558,14 +579,14 @@ fn a_writer_may_free_the_lock_as_a_reader_leaves() {
 
 #[cfg(feature = "send_guard")]
 #[test]
-fn a_badge_can_be_given_back_by_another_thread() {
+fn a_read_lock_can_be_given_back_by_another_thread() {
     // Thread 0 gives back the slot that the setup filled, and thread 2 may take one too.
     for model in [Model::threads(2).preemptions(4), Model::threads(3).preemptions(2)] {
         model.without_alarms().must_reach(&["sleep"]).check(
             || {
                 let lock = Box::new(biased());
                 std::mem::forget(lock.read());
-                assert!(raw(&lock).has_slot_badges());
+                assert!(has_slots(&lock));
                 lock
             },
             |lock, thread| match thread {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::mem::forget;
 use std::rc::Rc;
 
-use super::{RwLock, biased, ends_at, raw, read, shared};
+use super::{RwLock, biased, ends_at, has_slots, raw, read, shared};
 use crate::checker::Model;
 use crate::checker::world::{interrupt_at, reach_if, settle, settle_last, unobserved, updates_in};
 use crate::rwlock::take_row;
@@ -19,14 +19,14 @@ fn assert_idle(locks: &[RwLock; 3]) {
 }
 
 #[test]
-fn a_thread_that_reads_two_locks_gives_each_its_own_badge_back() {
+fn a_thread_that_reads_two_locks_gives_each_its_own_read_lock_back() {
     for (other, drops_first) in [(1, 0), (1, 1), (2, 0), (2, 1)] {
         Model::threads(1).check(
             three,
             move |locks, _| {
                 let both = [&locks[0], &locks[other]];
                 let mut guards = both.map(|lock| Some(lock.read()));
-                assert_eq!(both.map(|lock| raw(lock).has_slot_badges()), [true, other == 1]);
+                assert_eq!(both.map(has_slots), [true, other == 1]);
                 guards[drops_first] = None;
                 let is_free = both.map(|lock| lock.try_write().is_some());
                 assert_eq!(is_free, guards.each_ref().map(Option::is_none));
@@ -70,7 +70,7 @@ fn a_writer_waits_for_the_readers_of_both_groups() {
                 Some(&(group, row)) => {
                     take_row(group, row);
                     let Some(guard) = lock.try_read() else { return };
-                    reach_if(unobserved(|| raw(lock).has_slot_badges()), "by slot");
+                    reach_if(unobserved(|| has_slots(lock)), "by slot");
                     guard.get();
                 }
                 None => lock.write().add(),
@@ -84,7 +84,7 @@ fn a_writer_waits_for_the_readers_of_both_groups() {
 fn reads_by_slot(lock: &RwLock) -> bool {
     let mut guard = None;
     let updates = updates_in(|| guard = Some(lock.read()));
-    let is_by_slot = updates == 1 && !raw(lock).has_counted_readers();
+    let is_by_slot = updates == 1 && !raw(lock).readers().has_counts_and_slots().0;
     forget(guard);
     is_by_slot
 }
@@ -158,7 +158,7 @@ fn a_writer_sees_the_id_that_a_reader_has_just_given_the_lock() {
                 }
                 take_row(group, 0);
                 let (first, second) = (lock.try_read(), lock.try_read());
-                reach_if(unobserved(|| raw(lock).has_slot_badges()), "by slot");
+                reach_if(unobserved(|| has_slots(lock)), "by slot");
                 // This gives back the slot, and the next read takes it again.
                 drop(first);
                 let third = lock.try_read();
@@ -193,7 +193,7 @@ fn a_forgotten_guard_holds_its_own_lock_wherever_that_moves_and_no_other() {
         |(), _| {
             let mut locks = three();
             forget(locks[0].read());
-            assert!(raw(&locks[0]).has_slot_badges());
+            assert!(has_slots(&locks[0]));
             locks.swap(0, 2);
             assert!(locks[2].try_write().is_none(), "the lock was released by moving it");
             (0..3).for_each(|_| _ = read(&locks[0]));

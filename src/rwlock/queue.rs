@@ -1,0 +1,102 @@
+//! Where readers sleep while a writer keeps them out.
+//!
+//! They are *admitted* all at once. In a reader's first wait, that only wakes it to try again,
+//! because the next writer would have to wait for a sleeper that had a read lock. In its second
+//! wait, or at a fair unlock, it is handed a read lock.
+//!
+//! Invariants:
+//!
+//! 1. Outside the latch, the lock's [`Id`](super::slots::Id) says whether the queue has a ticket.
+//! 2. A reader says so and then loads the word. A write ends by storing the word and then looking
+//!    for waiters. If that has no fence, the first reader [watches](Alarm::watch) for all.
+//! 3. The owner of a ticket that has been taken out waits until it is woken.
+
+use core::pin::pin;
+use std::time::Instant;
+
+use super::protocol::Readers;
+use crate::sys::atomic::Ordering::SeqCst;
+use crate::ticket::{self, Latched, Place};
+use crate::wait::{self, Alarm, Sight, has_passed};
+
+struct Reader {
+    /// Whether admitting it gives it a read lock. The latch guards it.
+    is_handed_lock: Latched<bool>,
+}
+
+// SAFETY: see above.
+unsafe impl Sync for Reader {}
+
+type Queue = ticket::Queue<Reader>;
+
+impl Readers<'_> {
+    pub(super) fn has_waiters(self) -> bool {
+        self.id.has_waiters(SeqCst)
+    }
+
+    pub(super) fn count_tickets(self) -> usize {
+        Queue::of(self.id).tickets().count()
+    }
+
+    /// Returns whether the caller has a read lock. If not, either `deadline` is past, or this was
+    /// its first wait and it has only been woken.
+    pub(super) fn wait_in_queue(
+        self,
+        is_recursive: bool,
+        is_second_wait: bool,
+        deadline: Option<Instant>,
+    ) -> bool {
+        let place = pin!(Place::new(Reader { is_handed_lock: Latched::new(is_second_wait) }));
+        let (ticket, mut queue) = (place.into_ref(), Queue::of(self.id));
+        let (is_first, mut alarm) = (ticket.join(&mut queue), Alarm::new());
+        self.id.set_has_waiters(true);
+        let (mut has_slept, mut is_woken) = (false, false);
+        while ticket.is_in(&queue) {
+            let mut words = core::iter::from_fn(|| self.open_word(is_recursive));
+            let has_lock = words.any(|word| self.try_count(word, 0));
+            if has_lock || (has_slept && has_passed(deadline)) {
+                ticket.leave(&mut queue);
+                let has_others = queue.head().is_some();
+                self.id.set_has_waiters(has_others);
+                drop(queue);
+                if has_lock && has_others {
+                    self.admit(false, || ()); // The end of the write may have missed them too.
+                }
+                return has_lock;
+            }
+            drop(queue);
+            let look =
+                || (ticket.signal.is_raised() || self.open_word(is_recursive).is_some()).into();
+            let sight = if is_first { alarm.watch(look) } else { Sight::Pending };
+            is_woken = alarm.sleep(sight, deadline, |until| ticket.signal.wait(until));
+            wait::note_contention();
+            (has_slept, queue) = (true, Queue::of(self.id));
+        }
+        ticket.leave(&mut queue);
+        drop(queue);
+        if !is_woken {
+            ticket.signal.wait(None); // Invariant 3.
+        }
+        ticket.data.is_handed_lock.get()
+    }
+
+    /// Admits every reader in the queue, and wakes them once `unlock` has returned. The caller is
+    /// the owner and is not writing, or else it is a reader.
+    #[cold]
+    pub(super) fn admit(self, is_fair: bool, unlock: impl FnOnce()) {
+        let mut queue = Queue::of(self.id);
+        let handed = queue.tickets().filter(|ticket| {
+            let is_handed_lock = &ticket.data.is_handed_lock;
+            is_handed_lock.set(is_fair || is_handed_lock.get());
+            is_handed_lock.get()
+        });
+        self.add_readers(handed.count() as u32);
+        self.id.set_has_waiters(false);
+        // SAFETY: invariant 3.
+        let tickets = unsafe { queue.take_out(usize::MAX) };
+        drop(queue);
+        unlock();
+        // SAFETY: invariant 3.
+        tickets.for_each(|ticket| unsafe { ticket::wake(ticket) });
+    }
+}
