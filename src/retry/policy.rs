@@ -10,6 +10,29 @@ use super::{Budget, GaveUp, Lane, Schedule, Timeout, Verdict};
 use crate::clock::TokioClock;
 use crate::clock::{Clock, SystemClock};
 
+/// The loop of the async methods, which awaits `$attempt` until one succeeds or the `$rules` say to stop.
+/// A function would need a closure that lends, and its future could seldom be proved `Send`.
+macro_rules! retry_async {
+    ($rules:ident, $clock:ident, $attempt:expr, $timeout:expr, $hook:expr, $judge:ident, $sleep:ident) => {{
+        let mut run = Run::new($rules, $clock, $rules.begin($clock));
+        loop {
+            // `limit` would do for both, but costs a fifth of a first try.
+            let result = match $timeout.limit() {
+                None => $attempt.await,
+                Some(_) => run.limit($attempt, $timeout, &mut $sleep).await,
+            };
+            let error = match result {
+                Ok(value) => break Ok(value),
+                Err(error) => error,
+            };
+            let verdict = $judge(&error).into();
+            if let Err(gave_up) = run.pause_async(error, verdict, $hook, &mut $sleep).await {
+                break Err(gave_up);
+            }
+        }
+    }};
+}
+
 /// A policy that calls an operation until it succeeds or there is a
 /// [`Reason`](super::Reason) to stop. Each run starts the schedule afresh.
 ///
@@ -202,16 +225,9 @@ impl<'a, C: Clock, H, L> Retry<'a, C, H, L> {
         H: Hook<E>,
         L: Timeout<E>,
     {
-        let mut run = Run::new(&self.rules, &self.clock, self.rules.begin(&self.clock));
-        loop {
-            let attempt = operation.clone()(state);
-            let error = match run.limit(attempt, &self.timeout, &mut sleep).await {
-                Ok(value) => return Ok(value),
-                Err(error) => error,
-            };
-            let verdict = judge(&error).into();
-            run.pause_async(error, verdict, &self.hook, &mut sleep).await.map_err(|it| it.cause)?;
-        }
+        let Self { rules, clock, hook, timeout } = &self;
+        retry_async!(rules, clock, operation.clone()(state), timeout, hook, judge, sleep)
+            .map_err(|it| it.cause)
     }
 
     /// [`call_async_with`](Self::call_async_with) with tokio's sleep and tokio's clock.
@@ -324,18 +340,5 @@ async fn run_async<T, E, V: Into<Verdict>, A: Future<Output = Result<T, E>>, S: 
     mut judge: impl FnMut(&E) -> V,
     mut sleep: impl FnMut(Duration) -> S,
 ) -> Result<T, GaveUp<E>> {
-    let mut run = Run::new(rules, clock, rules.begin(clock));
-    loop {
-        // `limit` would do for both, but costs a fifth of a first try.
-        let result = match timeout.limit() {
-            None => operation().await,
-            Some(_) => run.limit(operation(), timeout, &mut sleep).await,
-        };
-        let error = match result {
-            Ok(value) => return Ok(value),
-            Err(error) => error,
-        };
-        let verdict = judge(&error).into();
-        run.pause_async(error, verdict, hook, &mut sleep).await?;
-    }
+    retry_async!(rules, clock, operation(), timeout, hook, judge, sleep)
 }
