@@ -35,6 +35,7 @@ fn the_latch_excludes_and_wakes() {
     latch_counts(Model::threads(2).faults(1).must_reach(paths), 2, 1);
     latch_counts(Model::threads(2).preemptions(4), 2, 2);
     latch_counts(Model::threads(3).preemptions(3).must_reach(&["sleep"]), 3, 1);
+    latch_counts(Model::threads(3).preemptions(3).faults(1), 3, 1);
     latch_counts(Model::threads(3).preemptions(2).spinning(1), 3, 1);
 }
 

@@ -49,7 +49,7 @@ fn waits_in_vain_stop_no_other_thread_and_no_other_kind_of_wait() {
             let spin = |awaited| Spin::new(awaited, 4_000, 0);
             settle();
             if thread == 0 {
-                while looks(spin(Awaited::Notification), false) {}
+                assert!((0..100).any(|_| !looks(spin(Awaited::Notification), false)));
                 assert!(looks(spin(Awaited::Unlock), false));
             } else {
                 assert!(looks(spin(Awaited::Notification), false));

@@ -59,7 +59,8 @@ const EVERYWHERE: &[(&str, &str)] = &[
     (r"\bAcqRel\b", "std::sync::atomic::Ordering::Acquire"),
     (r"\bAcqRel\b", "std::sync::atomic::Ordering::Release"),
     (r"\bfence\(SeqCst\)", "()"),
-    (r"\b(queue\.wake(_removed|_task_or_thread)?|ticket::wake)\(", "drop("),
+    (r"\b(queue\.wake(_task_or_thread)?|ticket::wake)\(", "drop("),
+    (r"\b(queue|self)\.wake_removed\(", "drop::<NonNull<_>>("),
     (r"\b(futex|address)::wake\(", "(|_, _| ())("),
     (r"\bSignal::raise\(", "(|_| None::<crate::wait::Wake>)("),
 ];
@@ -107,7 +108,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("mutex/protocol.rs", r"ticket.data.was_moved.set\(true\);", ""),
     // The limits on advice.
     ("mutex/waiting.rs", r"losses.get\(\) == P::RETRIES", "false"),
-    ("mutex/waiting.rs", r"\|\| self.try_lock\(\)", "|| self.try_lock_as_head()"),
+    ("mutex/waiting.rs", r"\(!self.is_locked.*\?", "self.try_lock_as_head()"),
     ("mutex/waiting.rs", r"self.flags.fetch_or\(DUE, Relaxed\);", ""),
     ("mutex/waiting.rs", r"self.flags.fetch_or\(ASLEEP, SeqCst\);", ""),
     ("mutex/waiting.rs", r"if self.try_lock_as_head\(\) \{", "if false {"),
@@ -137,7 +138,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("rwlock/protocol.rs", r"self.word.fetch_or\(DRAINING, Relaxed\);", ""),
     ("rwlock/protocol.rs", r"self.admit\(false, \|\| \(\)\);", ""),
     ("rwlock/protocol.rs", r"self.admit\(true, \|\| \(\)\);", ""),
-    ("rwlock/protocol.rs", r"had_waiters \|\| ", ""),
+    ("rwlock/protocol.rs", r"= self.has_waiters\(\);", "= false;"),
     ("rwlock/protocol.rs", r" \|\| self.id.has_waiters\(wait::load_order\(\)\)", ""),
     ("rwlock/protocol.rs", r"replace_writing\(DRAINING\)", "replace_writing(OPEN)"),
     ("rwlock/protocol.rs", r"self.id.note_count\(\);", ""),

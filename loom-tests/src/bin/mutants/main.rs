@@ -99,10 +99,7 @@ impl Run {
     /// Runs the checks on `copy`, in which `file` is broken. `parts` picks among the models.
     fn fate(&self, copy: &Copy, file: &str, parts: &[&str]) -> Result<Fate<'_>> {
         for program in programs(file, self.is_generated) {
-            let built = match copy.build(program)? {
-                Err(_) if self.is_generated => return Ok(Fate::Unbuildable),
-                built => built?,
-            };
+            let Ok(built) = copy.build(program)? else { return Ok(Fate::Unbuildable) };
             let is_relevant = |check: &&String| {
                 program != Program::Models || parts.iter().any(|part| check.contains(part))
             };
@@ -170,6 +167,9 @@ fn main() -> Result {
     let survivors = BTreeSet::from_iter(survivors.map(|(name, _)| name.as_str()));
     println!("{killed} of {} killed", killed + survivors.len());
 
+    if !is_generated && killed + survivors.len() < fates.len() {
+        return Err("the mutants that are marked `no build` need another rule".into());
+    }
     let list =
         format!("loom-tests/survivors/{}.txt", if is_generated { "generated" } else { "written" });
     let arguments = fs::read_to_string(root.join(&list))?;
