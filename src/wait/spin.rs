@@ -192,8 +192,8 @@ impl Spin {
 
     fn yield_for_gap(&mut self) -> bool {
         let is_first = !core::mem::replace(&mut self.is_yielding, true);
-        // To a protocol, yields before a sleep are only more looks, so most models make none.
-        if sys::overrule(false, &[true, false], u32::MAX - 1)
+        // To a protocol, yields before a sleep are only more looks, so only the models of long waits make any.
+        if sys::overrule(false, &[true, false], 2)
             || (is_first && !self.has_paid(Cost::Yielding))
             || !self.has_paid(Cost::SlowYields)
         {

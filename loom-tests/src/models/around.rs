@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Count;
 use crate::checker::Model;
-use crate::checker::world::{current, reach, reach_if, settle};
+use crate::checker::world::{current, reach_if, settle};
 use crate::combine::Combiner;
 use crate::ordered::{self, Rule, WaitDie, WoundWait};
 use crate::shard::{Counter, Sharded};
@@ -198,29 +198,38 @@ fn a_rival_that_never_queues_cannot_starve_a_closure() {
 
 #[test]
 fn a_counter_loses_nothing_when_threads_move() {
-    Model::threads(2).check(
-        || Counter::with_shards(2),
-        |counter, _| {
-            counter.add(64);
-            counter.add(1);
-            assert!((65..=130).contains(&counter.sum()), "a sum missed a finished update");
-        },
-        |counter| assert_eq!(counter.sum(), 130),
-    );
+    for shards in [1, 2] {
+        Model::threads(2).check(
+            move || Counter::with_shards(shards),
+            |counter, _| {
+                counter.add(64);
+                counter.add(1);
+                assert!((65..=130).contains(&counter.sum()), "a sum missed a finished update");
+            },
+            |counter| assert_eq!(counter.sum(), 130),
+        );
+    }
 }
 
 #[test]
 fn a_sharded_value_excludes_and_moves_a_thread_that_collides() {
-    Model::threads(3).preemptions(2).must_reach(&["moved", "sleep"]).check(
-        || Sharded::with_shards(2, Count::default),
+    let assert_total = |total: u32| {
+        move |counts: &Sharded<Count>| {
+            let mut sum = 0;
+            counts.for_each(|count| sum += count.get());
+            assert_eq!(sum, total);
+        }
+    };
+    let two_shards = || Sharded::with_shards(2, Count::default);
+    Model::threads(3).preemptions(2).must_reach(&["sleep"]).check(
+        two_shards,
         |counts, _| counts.with(|count| count.add()),
-        |counts| {
-            let mut each = Vec::new();
-            counts.for_each(|count| each.push(count.get()));
-            assert_eq!(each.iter().sum::<u32>(), 3);
-            if each[1] > 0 {
-                reach("moved");
-            }
-        },
+        assert_total(3),
+    );
+    // The inner call finds this thread's shard held, and would be stuck if it did not move.
+    Model::threads(1).check(
+        two_shards,
+        |counts, _| counts.with(|_| counts.with(|count| count.add())),
+        assert_total(1),
     );
 }

@@ -151,8 +151,7 @@ fn race<P: Policy>(lock: &Lock<P>) -> bool {
     lock.try_lock() || lock.race(None)
 }
 
-/// The indices of the kinds of advice.
-const TRY: usize = 1;
+/// How many kinds of advice there are.
 const KINDS: usize = 4;
 
 #[test]
@@ -265,20 +264,24 @@ fn a_head_that_times_out_does_not_renew_the_turn() {
 #[test]
 fn a_thread_stops_racing_after_retries_losses() {
     const BOUND: u32 = <Tiny>::RETRIES;
-    Model::threads(2).advising(Advising::Always(TRY)).must_reach(&["the bound"]).check(
-        || (Mutex::<Count, Tiny>::default(), Cell::new(false)),
-        |(mutex, is_done), thread| {
-            if thread == VICTIM {
-                // SAFETY: if it wins, the lock stays held and the rival only tries it.
-                unsafe { mutex.raw() }.0.race(None);
-                assert!(lost_races(VICTIM) <= BOUND, "starved: it went on racing");
-                reach_if(lost_races(VICTIM) == BOUND, "the bound");
-                return is_done.set(true);
-            }
-            for _ in (0..=BOUND).take_while(|&round| round == 0 || !is_done.get()) {
-                drop(mutex.try_lock());
-            }
-        },
-        |_| (),
-    );
+    Model::threads(2)
+        .preemptions(4)
+        .advising(Advising::Always(TRY))
+        .must_reach(&["the bound"])
+        .check(
+            || (Mutex::<Count, Tiny>::default(), Cell::new(false)),
+            |(mutex, is_done), thread| {
+                if thread == VICTIM {
+                    // SAFETY: if it wins, the lock stays held and the rival only tries it.
+                    unsafe { mutex.raw() }.0.race(None);
+                    assert!(lost_races(VICTIM) <= BOUND, "starved: it went on racing");
+                    reach_if(lost_races(VICTIM) == BOUND, "the bound");
+                    return is_done.set(true);
+                }
+                for _ in (0..=BOUND).take_while(|&round| round == 0 || !is_done.get()) {
+                    drop(mutex.try_lock());
+                }
+            },
+            |_| (),
+        );
 }

@@ -55,7 +55,7 @@ pub const FILES: &[(&str, &[&str])] = &[
 
 /// Applied to every match in every file, one at a time.
 const EVERYWHERE: &[(&str, &str)] = &[
-    (r"\b(Acquire|Release|SeqCst)\b", "Relaxed"),
+    (r"\b(Acquire|Release|SeqCst)\b", "std::sync::atomic::Ordering::Relaxed"),
     (r"\bAcqRel\b", "std::sync::atomic::Ordering::Acquire"),
     (r"\bAcqRel\b", "std::sync::atomic::Ordering::Release"),
     (r"\bfence\(SeqCst\)", "()"),

@@ -145,7 +145,7 @@ fn the_alarm_covers_a_write_that_ends_without_a_fence() {
 
 #[test]
 fn no_reader_needs_its_alarm_while_stores_land_in_time() {
-    for model in [Model::threads(2).preemptions(3), Model::threads(3).preemptions(1)] {
+    for model in [Model::threads(2).preemptions(3), Model::threads(3).preemptions(2)] {
         read_as_a_write_ends(model.stores_land_within(STORE_LAG).must_reach(&["sleep"]));
     }
 }
@@ -426,7 +426,7 @@ fn no_writer_comes_between_an_upgrade_and_a_downgrade() {
 #[test]
 fn a_writer_or_upgrader_that_gives_up_lets_the_readers_go_on() {
     for upgrades in [false, true] {
-        Model::threads(2).preemptions(3).faults(1).without_alarms().must_reach(&["timeout"]).check(
+        Model::threads(2).preemptions(2).faults(3).without_alarms().must_reach(&["timeout"]).check(
             || {
                 let lock: RwLock = RwLock::default();
                 std::mem::forget(lock.read());
@@ -474,6 +474,24 @@ fn a_reader_that_gives_up_as_it_is_admitted_leaves_no_read_lock() {
             ends_at(1),
         );
     }
+}
+
+#[test]
+fn a_reader_that_gives_up_strands_no_other() {
+    Model::threads(3).preemptions(1).without_alarms().must_reach(&["sleep"]).check(
+        written,
+        |lock, thread| match thread {
+            0 => assert!(lock.try_read_for(TIMEOUT).is_none()),
+            1 => _ = read(lock),
+            _ => {
+                settle();
+                expire_timeouts();
+                settle();
+                drop(resume(lock));
+            }
+        },
+        ends_at(0),
+    );
 }
 
 #[test]
