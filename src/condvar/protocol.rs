@@ -71,6 +71,7 @@ impl Sleepers {
     }
 
     /// Upholds invariant 2 after `count` tickets have left `queue`.
+    #[inline]
     fn note_left(&self, queue: &Queue, count: usize) {
         let left = usize::from(self.waiters.load(Relaxed)).saturating_sub(count).max(1);
         self.waiters.store(queue.head().map_or(0, |_| left as u8), Relaxed);

@@ -252,12 +252,20 @@ impl<P: Policy> Lock<P> {
     }
 
     // This is the fast path while threads wait in the queue. Every call in it is a tail call,
-    // so that it need not save any registers.
+    // so that it need not save any registers. In the first arm, each test of a flag folds away.
     #[inline(never)]
     fn unlock_with(&self, flags: u8) {
-        if flags & HEAD_FLAGS == 0 && !(Self::IS_FIFO && flags & DEFERRED != 0) {
-            return self.release(flags);
+        match flags & !SATURATED {
+            QUEUED => self.unlock_past_head(QUEUED),
+            flags if flags & HEAD_FLAGS != 0 || (Self::IS_FIFO && flags & DEFERRED != 0) => {
+                self.unlock_past_head(flags)
+            }
+            flags => self.release(flags),
         }
+    }
+
+    #[inline(always)]
+    fn unlock_past_head(&self, flags: u8) {
         let count = self.overtakes.load(Relaxed);
         if flags & DUE != 0 || P::OVERTAKES.is_some_and(|limit| count >= limit) {
             self.end_turn();

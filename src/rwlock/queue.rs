@@ -30,6 +30,7 @@ unsafe impl Sync for Reader {}
 type Queue = ticket::Queue<Reader>;
 
 impl Readers<'_> {
+    #[inline]
     pub(super) fn has_waiters(self) -> bool {
         self.id.has_waiters(SeqCst)
     }

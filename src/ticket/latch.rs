@@ -42,6 +42,7 @@ impl Latch {
         Self { word: AtomicU32::new(FREE), numbers: AtomicU32::new(0), first: AtomicU32::new(0) }
     }
 
+    #[inline]
     fn try_take(&self, from: u32) -> bool {
         // Acquire pairs with the subtraction in `release`.
         self.word.compare_exchange(from, HELD, Acquire, Relaxed).is_ok()

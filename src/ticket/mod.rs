@@ -251,6 +251,7 @@ impl<T: Sync + 'static> Queue<T> {
         &mut self,
         at_most: usize,
     ) -> impl ExactSizeIterator<Item = NonNull<Ticket<T>>> + use<T> {
+        self.entry.heads.prefetch_for_write();
         let mut next = self.first().unwrap_or(NonNull::dangling());
         let count = (0..at_most).map_while(|_| self.pop()).count();
         (0..count).map(move |_| {

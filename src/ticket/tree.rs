@@ -31,11 +31,17 @@ impl Branches {
 
     fn follow<'a>(&'a self, link: &Link) -> Option<&'a Ticket<()>> {
         // SAFETY: a link of the tree leads to a ticket that is in a queue.
-        let head = link.get().map(|ticket| unsafe { ticket.as_ref() })?;
-        // Whoever looks for a head usually goes on to write it, and it spans two cache lines.
-        sys::prefetch_for_write(&head.key);
-        sys::prefetch_for_write(&head.data);
-        Some(head)
+        link.get().map(|ticket| unsafe { ticket.as_ref() })
+    }
+
+    /// Prepares to write the heads of this level, of which there is seldom more than one. A search
+    /// would fetch the first cache line of one only to read it, and the second not at all.
+    #[inline]
+    pub(super) fn prefetch_for_write(&self) {
+        for head in self.0.iter().filter_map(|link| self.follow(link)) {
+            sys::prefetch_for_write(&head.key);
+            sys::prefetch_for_write(&head.data);
+        }
     }
 
     /// The link to the head for `key`, or else the empty one where that belongs.

@@ -67,6 +67,7 @@ impl Signal {
     }
 
     /// Returns whether it had been raised.
+    #[inline]
     pub(crate) fn lower(&self) -> bool {
         self.0.swap(LOWERED, Acquire) == RAISED
     }

@@ -266,7 +266,7 @@ fn a_thread_stops_racing_after_retries_losses() {
     const BOUND: u32 = <Tiny>::RETRIES;
     Model::threads(2)
         .preemptions(4)
-        .advising(Advising::Always(TRY))
+        .advising(Advising::Anything(3))
         .must_reach(&["the bound"])
         .check(
             || (Mutex::<Count, Tiny>::default(), Cell::new(false)),
