@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use cell::UnsafeCell;
 pub(crate) use hooks::{HAS_CLOCK, for_speed, only_under, replace_delay};
-pub(crate) use statics::{Local, address_table, global, local as thread_local, spread, thread_id};
+pub(crate) use statics::{Local, address_table, global, local as thread_local, thread_id};
 pub(crate) use threads::Checkpoint;
 pub(crate) use world::{current as current_thread, global as value_of};
 
@@ -134,6 +134,10 @@ pub(crate) mod futex {
 /// A table has one entry, so that every two addresses collide.
 pub(crate) fn table_index(_address: usize) -> usize {
     0
+}
+
+pub(crate) fn spread(address: usize, _length: usize) -> usize {
+    table_index(address)
 }
 
 pub(crate) use random as entropy;

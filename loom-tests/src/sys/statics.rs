@@ -24,11 +24,6 @@ macro_rules! global {
 }
 pub(crate) use global;
 
-/// Every address gets the same index, so that no run depends on where its values lie.
-pub(crate) fn spread(_address: usize, _length: usize) -> usize {
-    0
-}
-
 pub(crate) struct Local<T>(pub(crate) fn() -> Cell<T>);
 
 impl<T: Copy + 'static> Local<T> {

@@ -5,8 +5,13 @@ pub(crate) mod atomic;
 mod hooks;
 #[path = "../../../loom-tests/src/sys/statics.rs"]
 mod statics;
+#[allow(unused, reason = "only its hash is the same here")]
+#[path = "../../../src/sys/table.rs"]
+mod table;
 
 use std::any::Any;
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use atomic::Atomic;
@@ -16,7 +21,7 @@ pub(crate) use hooks::{
     HAS_CLOCK, for_speed, only_under, overrule, replace_delay, shrunk, shrunk_to_two,
 };
 pub(crate) use scheduler::yield_now;
-pub(crate) use statics::{Local, address_table, global, local as thread_local, spread, thread_id};
+pub(crate) use statics::{Local, address_table, global, local as thread_local, thread_id};
 
 use crate::machine::cache::{self, Access};
 use crate::machine::{self, Picos, scheduler, spend};
@@ -38,6 +43,14 @@ pub(crate) fn current_thread() -> Option<usize> {
 /// No two addresses share an entry, for which of them did would differ between runs.
 pub(crate) fn table_index(address: usize) -> usize {
     address
+}
+
+/// Hashes the order in which addresses first come, so that no run depends on where its values lie.
+pub(crate) fn spread(address: usize, length: usize) -> usize {
+    global!(fn numbers() -> RefCell<HashMap<usize, usize>> = RefCell::default());
+    let mut numbers = numbers().borrow_mut();
+    let next = numbers.len();
+    table::spread(*numbers.entry(address).or_insert(next), length)
 }
 
 pub(crate) fn now() -> Instant {
