@@ -32,7 +32,7 @@ const ALLOWANCE_SHARE: i64 = 64;
 /// No balance passes this, in either direction. It is about a time slice.
 const BALANCE_LIMIT: i64 = 4_000_000;
 /// A new thread may wait in vain a few times, because the threads that it waits for are new too.
-const FIRST_BALANCES: [i64; 3] = [64_000, 64_000, BALANCE_LIMIT];
+const FIRST_BALANCES: [i64; 3] = [20_000, 20_000, BALANCE_LIMIT];
 
 /// What waiting without a sleep can cost.
 #[derive(Clone, Copy)]
