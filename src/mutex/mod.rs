@@ -11,7 +11,6 @@ pub use policy::{Adaptive, Barging, Fifo, Policy};
 pub(crate) use protocol::{Lock as Protocol, Waiter};
 pub(crate) use raw::Guard;
 pub use raw::{RawMutex, RawThreadId};
-pub(crate) use tactics::Yields;
 
 /// The protocol, or inside a user's model its stand-in.
 pub(crate) type Lock<P> = crate::stand_in::Mutex<Protocol<P>>;

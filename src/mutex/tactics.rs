@@ -13,7 +13,7 @@
 //! 1. The head judges whether the lock is saturated. If so, it waits out the turn.
 //! 2. While the lock is saturated, contending threads queue at once. While it has no queue, now
 //!    and then one of them queues in order to judge it.
-//! 3. Any other thread *races*: it spins, then yields, and then queues.
+//! 3. Any other thread *races*: it spins, yields if it is contending, and then queues.
 
 use core::cell::Cell;
 use core::time::Duration;
@@ -54,18 +54,9 @@ sys::thread_local! {
     static COLD_SINCE: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-/// Whether a racer yields if it is not contending.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Yields {
-    /// It would be woken sooner from a sleep.
-    Never,
-    IfTheyPay,
-    /// It waits for threads that may have no CPU.
-    Always,
-}
-
-/// Rules 2 and 3, for a thread whose first try has failed.
-pub(super) fn race(flags: u8, is_timed: bool, is_fifo: bool, yields: Yields) -> Spin {
+/// Rules 2 and 3, for a thread whose first try has failed. If it `must_yield`, it does so
+/// even if it is not contending.
+pub(super) fn race(flags: u8, is_timed: bool, is_fifo: bool, must_yield: bool) -> Spin {
     let (is_saturated, has_queue) = (flags & SATURATED != 0, flags & QUEUED != 0);
     let is_contending = wait::note_contention();
     let probes = || !has_queue && !is_fifo && sys::random().is_multiple_of(CALLS_PER_PROBE);
@@ -73,13 +64,12 @@ pub(super) fn race(flags: u8, is_timed: bool, is_fifo: bool, yields: Yields) -> 
         return Spin::always(0);
     }
     let nanos = if (is_timed && is_contending) || is_fifo { SHORT_SPIN } else { SPIN };
-    let spin = match yields {
-        Yields::Never if !is_contending => Spin::new(Awaited::Unlock, nanos, 0),
-        Yields::IfTheyPay if !(is_contending || is_saturated || is_fifo) => {
-            Spin::new(Awaited::Unlock, nanos, YIELDS)
-        }
+    let spin = if is_contending || is_fifo || must_yield {
         // Threads that want the lock all the time must share the CPUs with each other in any case.
-        _ => Spin::new(Awaited::Turn, nanos, YIELDS).among(u8::MAX),
+        Spin::new(Awaited::Turn, nanos, YIELDS).among(u8::MAX)
+    } else {
+        // They would keep its CPU for whole time slices, whereas a sleeper is woken at once.
+        Spin::new(Awaited::Unlock, nanos, 0)
     };
     spin.gaps(SHORTEST_GAP, if has_queue { 1 } else { GAP_SHARE })
 }

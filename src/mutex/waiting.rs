@@ -16,7 +16,7 @@ use super::policy::Policy;
 use super::protocol::{
     ASLEEP, DUE, FREE, HELD, Lock, QUEUED, Queue, RESERVED, SATURATED, UNLOCKING, Waiter,
 };
-use super::tactics::{self, Advice, Costs, Observation, Yields};
+use super::tactics::{self, Advice, Costs, Observation};
 use crate::jitter::nanos;
 use crate::sys;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
@@ -47,10 +47,10 @@ impl<P: Policy> Lock<P> {
     }
 
     /// How this thread should spin, now that it has found the lock held.
-    pub(crate) fn spin(&self, is_timed: bool, yields: Yields) -> Spin {
+    pub(crate) fn spin(&self, is_timed: bool, must_yield: bool) -> Spin {
         // With one CPU no head judges the lock, so there the flags would tell nothing.
         let flags = if sys::has_other_cpus() { self.flags.load(Relaxed) } else { 0 };
-        tactics::race(flags, is_timed, Self::IS_FIFO, yields)
+        tactics::race(flags, is_timed, Self::IS_FIFO, must_yield)
     }
 
     /// Competes for the lock without a ticket. Returns whether it got it.
@@ -62,7 +62,9 @@ impl<P: Policy> Lock<P> {
                 || (Self::IS_FIFO && self.has_tickets())
                 || looks.next().is_none_or(|look| sys::overrule(false, &[true, false], look))
         };
-        self.spin(deadline.is_some(), Yields::IfTheyPay).race(deadline, must_stop, || {
+        // The queue of a saturated lock is long, and with one CPU the holder needs this one.
+        let must_yield = !sys::has_other_cpus() || self.flags.load(Relaxed) & SATURATED != 0;
+        self.spin(deadline.is_some(), must_yield).race(deadline, must_stop, || {
             let has_won = (!self.is_locked()).then(|| self.try_lock())?;
             losses.update(|losses| losses + u32::from(!has_won));
             Some(has_won)

@@ -8,7 +8,7 @@ use lock_api::{RawRwLockDowngrade, RawRwLockFair, RawRwLockUpgrade, RawRwLockUpg
 
 use super::protocol;
 use super::slots::Id;
-use crate::mutex::{self, Adaptive, Guard, Policy, Yields};
+use crate::mutex::{self, Adaptive, Guard, Policy};
 use crate::stats::{Caller, Kind};
 use crate::sys::abort_on_unwind;
 use crate::sys::atomic::AtomicU32;
@@ -64,8 +64,8 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
 
     #[cold]
     fn read_contended(&self, deadline: Option<Instant>) -> bool {
-        let yields = if self.readers().is_draining() { Yields::Always } else { Yields::Never };
-        let spin = self.mutex.spin(deadline.is_some(), yields);
+        // A writer that is draining waits for readers, one of which may need this CPU.
+        let spin = self.mutex.spin(deadline.is_some(), self.readers().is_draining());
         self.readers().read_contended(RECURSIVE, spin, deadline)
     }
 

@@ -88,7 +88,7 @@ impl<Real> Lock<Real> {
         false
     }
 
-    pub(crate) fn spin(&self, _is_timed: bool, _: crate::mutex::Yields) -> Spin {
+    pub(crate) fn spin(&self, _is_timed: bool, _must_yield: bool) -> Spin {
         Spin::always(0)
     }
 

@@ -204,7 +204,7 @@ impl Spin {
             sys::yield_now();
             passed = Some(jitter::nanos(sys::now() - start));
         }
-        if matches!(self.awaited, Some(Awaited::Unlock | Awaited::Turn)) {
+        if matches!(self.awaited, Some(Awaited::Turn)) {
             super::note_contention(); // A long yield must not make it seem an occasional caller.
         }
         self.yields -= 1;
