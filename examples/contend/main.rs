@@ -260,10 +260,14 @@ mod tests {
             ("cas", 15),
             ("stale-cas", 13),
         ] {
-            let flags =
-                format!("--load {load} --threads 3 --outside 0 --time 2ms --rounds 1 --csv");
-            let (options, mut csv) = (parse(&flags).unwrap(), Vec::new());
-            options.print(&options.cells().unwrap(), &mut csv).unwrap();
+            // On a busy machine no thread may get a CPU in a short run, which is an error.
+            let measure = |time| {
+                let flags =
+                    format!("--load {load} --threads 3 --outside 0 --time {time} --rounds 1 --csv");
+                let (options, mut csv) = (parse(&flags).unwrap(), Vec::new());
+                options.print(&options.cells().unwrap(), &mut csv).map(|()| csv)
+            };
+            let csv = measure("2ms").or_else(|_| measure("250ms")).unwrap();
             assert_eq!(String::from_utf8(csv).unwrap().lines().count(), 1 + contenders);
         }
     }
