@@ -68,7 +68,7 @@ pub(super) fn race(flags: u8, is_timed: bool, is_fifo: bool, must_yield: bool) -
         // Threads that want the lock all the time must share the CPUs with each other in any case.
         Spin::new(Awaited::Turn, nanos, YIELDS).among(u8::MAX)
     } else {
-        // They would keep its CPU for whole time slices, whereas a sleeper is woken at once.
+        // A yield would give a contending thread a whole time slice. A sleeper is woken at once.
         Spin::new(Awaited::Unlock, nanos, 0)
     };
     spin.gaps(SHORTEST_GAP, if has_queue { 1 } else { GAP_SHARE })

@@ -425,8 +425,9 @@ fn no_writer_comes_between_an_upgrade_and_a_downgrade() {
 
 #[test]
 fn a_writer_or_upgrader_that_gives_up_lets_the_readers_go_on() {
-    for upgrades in [false, true] {
-        Model::threads(2).preemptions(2).faults(3).without_alarms().must_reach(&["timeout"]).check(
+    let models = [Model::threads(2).preemptions(3), Model::threads(2).preemptions(2).faults(3)];
+    for (model, upgrades) in models.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        model.without_alarms().must_reach(&["timeout"]).check(
             || {
                 let lock: RwLock = RwLock::default();
                 std::mem::forget(lock.read());
