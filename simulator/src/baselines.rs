@@ -10,12 +10,12 @@ use crossbeam_utils::CachePadded;
 use super::sys::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use super::sys::{self, UnsafeCell, futex};
 
-pub trait Lock: Default + Sync + 'static {
+pub trait Lock: Default + Send + Sync + 'static {
     fn with(&self, section: impl FnOnce());
 }
 
 #[derive(Default)]
-pub struct Breakstep(super::Mutex);
+pub struct Breakstep(pub super::Mutex);
 
 impl Lock for Breakstep {
     #[inline(always)]
@@ -61,13 +61,25 @@ pub struct Ticket {
     serving: AtomicU32,
 }
 
+impl Ticket {
+    #[inline(always)]
+    fn lock(&self) -> u32 {
+        let ticket = self.next.fetch_add(1, Relaxed);
+        sys::spin_until(&self.serving, |serving| serving == ticket)
+    }
+
+    #[inline(always)]
+    fn unlock(&self, ticket: u32) {
+        self.serving.store(ticket.wrapping_add(1), Release);
+    }
+}
+
 impl Lock for Ticket {
     #[inline(always)]
     fn with(&self, section: impl FnOnce()) {
-        let ticket = self.next.fetch_add(1, Relaxed);
-        sys::spin_until(&self.serving, |serving| serving == ticket);
+        let ticket = self.lock();
         section();
-        self.serving.store(ticket.wrapping_add(1), Release);
+        self.unlock(ticket);
     }
 }
 
@@ -77,28 +89,65 @@ pub struct Mcs(AtomicPtr<Node>);
 
 #[derive(Default)]
 pub struct Node {
-    is_served: AtomicBool,
+    /// Zero until the lock is passed to its owner.
+    message: AtomicU64,
     next: AtomicPtr<Node>,
 }
 
-impl Lock for Mcs {
+impl Mcs {
+    /// `section` gets the message of the thread that passed the lock on, or zero if none did.
+    /// It returns the message for the next, which is not zero.
     #[inline(always)]
-    fn with(&self, section: impl FnOnce()) {
+    fn pass(&self, section: impl FnOnce(u64, &Node) -> u64) {
         let node = CachePadded::new(Node::default());
-        let ours = ptr::from_ref(&*node).cast_mut();
+        let (ours, mut message) = (ptr::from_ref(&*node).cast_mut(), 0);
         // SAFETY: a node stays until its owner has seen `next`, or has emptied the queue.
         if let Some(ahead) = unsafe { self.0.swap(ours, AcqRel).as_ref() } {
             ahead.next.store(ours, Release);
-            sys::spin_until(&node.is_served, |is_served| is_served);
+            message = sys::spin_until(&node.message, |message| message != 0);
         }
-        section();
+        message = section(message, &node);
         let is_last = node.next.load(Acquire).is_null()
             && self.0.compare_exchange(ours, ptr::null_mut(), Release, Relaxed).is_ok();
         if !is_last {
             let next = sys::spin_until(&node.next, |next| !next.is_null());
             // SAFETY: a node stays until it is served.
-            unsafe { (*next).is_served.store(true, Release) };
+            unsafe { (*next).message.store(message, Release) };
         }
+    }
+}
+
+impl Lock for Mcs {
+    #[inline(always)]
+    fn with(&self, section: impl FnOnce()) {
+        self.pass(|_, _| (section(), 1).1);
+    }
+}
+
+/// Dice, Marathe and Shavit's cohort lock C-TKT-MCS. Each cache group has an MCS lock, whose
+/// holders pass a ticket lock for the whole machine among themselves, up to 64 times.
+#[derive(Default)]
+pub struct Cohort {
+    machine: Ticket,
+    groups: Box<[CachePadded<Mcs>; 32]>,
+}
+
+impl Lock for Cohort {
+    #[inline(always)]
+    fn with(&self, section: impl FnOnce()) {
+        const PASSES: u64 = 64;
+        // A message has the ticket in its upper half, and in the lower one how many have used it.
+        const NO_TICKET: u64 = 1 << 32;
+        self.groups[sys::cache_group() % self.groups.len()].pass(|message, node| {
+            let uses = u64::from(message as u32);
+            let ticket = if uses == 0 { self.machine.lock() } else { (message >> 32) as u32 };
+            section();
+            if uses < PASSES && !node.next.load(Acquire).is_null() {
+                return (u64::from(ticket) << 32) + uses + 1;
+            }
+            self.machine.unlock(ticket);
+            NO_TICKET
+        });
     }
 }
 
@@ -112,6 +161,20 @@ const WANTED: u32 = 2;
 pub struct Futex(AtomicU32);
 
 impl Futex {
+    #[inline(always)]
+    pub fn lock(&self) {
+        if self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
+            self.lock_contended();
+        }
+    }
+
+    #[inline(always)]
+    pub fn unlock(&self) {
+        if self.0.swap(FREE, Release) == WANTED {
+            futex::wake(&self.0, 1);
+        }
+    }
+
     #[cold]
     fn lock_contended(&self) {
         const LOOKS: u32 = 100;
@@ -136,13 +199,9 @@ impl Futex {
 impl Lock for Futex {
     #[inline(always)]
     fn with(&self, section: impl FnOnce()) {
-        if self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
-            self.lock_contended();
-        }
+        self.lock();
         section();
-        if self.0.swap(FREE, Release) == WANTED {
-            futex::wake(&self.0, 1);
-        }
+        self.unlock();
     }
 }
 
@@ -164,6 +223,8 @@ struct Queue {
 
 // SAFETY: `lock` guards `parked`.
 unsafe impl Sync for Queue {}
+// SAFETY: a queue that can be moved is empty.
+unsafe impl Send for Queue {}
 
 impl Queue {
     fn with(&self, action: impl FnOnce(&mut VecDeque<*const AtomicU32>)) {
@@ -233,7 +294,7 @@ impl Lock for SpinYieldPark {
     }
 }
 
-pub trait SharedLock: Default + Sync + 'static {
+pub trait SharedLock: Default + Send + Sync + 'static {
     fn with(&self, is_write: bool, section: impl FnOnce());
 }
 

@@ -5,12 +5,11 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use crate::cell::Cell;
-use crate::measure::{self, median};
 use crate::profile::Profile;
-use crate::{native, simulated};
+use crate::{measure, native, simulated};
 
 const LOADS: usize = 20;
-/// Each figure is the median of this many runs, real or simulated.
+/// Each cell runs this many times, and keeps the run whose error is the median.
 const ROUNDS: usize = 5;
 pub const TOLERANCE: f64 = 0.25;
 
@@ -20,15 +19,20 @@ pub struct Comparison {
     pub threads: usize,
     pub busy: usize,
     pub contender: String,
-    /// Whether the two CPUs were near each other, and were simulated so.
-    pub is_near: bool,
+    /// How long a cache line took between the two CPUs, in the real run and so in the simulated one.
+    pub transfer_ns: f64,
     pub measured_mops: f64,
     pub simulated_mops: f64,
 }
 
 impl Comparison {
+    /// The simulated throughput over the real one.
+    pub fn ratio(&self) -> f64 {
+        self.simulated_mops / self.measured_mops
+    }
+
     pub fn is_close(&self) -> bool {
-        (self.simulated_mops - self.measured_mops).abs() <= TOLERANCE * self.measured_mops
+        (self.ratio() - 1.0).abs() <= TOLERANCE
     }
 }
 
@@ -48,17 +52,13 @@ fn draw_load(index: usize, rng: &mut fastrand::Rng) -> Cell {
     Cell::from_flags(&format!("--cores 2 --time 100ms {flags}"))
 }
 
-/// Runs until `ROUNDS` runs have had the CPUs equally far apart, before and after, for a
-/// hypervisor may move them at any time. Returns whether that was near, and the median.
-fn measure_steadily(profile: &Profile, run: impl Fn() -> f64) -> (bool, f64) {
-    let is_near = || measure::transfer() < (profile.near.ns * profile.far.ns).sqrt();
-    let mut rates = [Vec::new(), Vec::new()];
+/// Runs until the CPUs are about as far apart after a run as before, for a hypervisor may move
+/// them at any time. Returns the time of a transfer, and the result.
+fn measure_steadily(run: impl Fn() -> f64) -> (f64, f64) {
     loop {
-        let (was_near, rate) = (is_near(), run());
-        let rates = &mut rates[usize::from(was_near)];
-        rates.extend((was_near == is_near()).then_some(rate));
-        if rates.len() == ROUNDS {
-            return (was_near, median(rates.clone()));
+        let (before, rate, after) = (measure::transfer(), run(), measure::transfer());
+        if before.max(after) < 1.5 * before.min(after) {
+            return (before.midpoint(after), rate);
         }
     }
 }
@@ -71,21 +71,23 @@ pub fn run(profile: &Profile, seed: u64, out: impl io::Write) -> io::Result<()> 
     for index in 0..LOADS {
         let mut cell = Cell { profile: profile.clone(), ..draw_load(index, &mut rng) };
         let contenders = native::load::contenders(cell.load).into_iter();
-        for ((name, _, real), (.., model)) in contenders.zip(simulated::load::contenders(cell.load))
-        {
-            let (is_near, measured) = measure_steadily(profile, || real(&cell).throughput());
-            cell.profile.cores_per_group = if is_near { 2 } else { 1 };
-            let simulate = |seed| model(&Cell { seed, ..cell.clone() }).throughput();
-            let simulated = median((0..ROUNDS as u64).map(simulate).collect());
-            all.push(Comparison {
-                load: cell.name(),
-                threads: cell.threads(),
-                busy: cell.busy,
-                contender: name.into(),
-                is_near,
-                measured_mops: measured / 1e6,
-                simulated_mops: simulated / 1e6,
-            });
+        for ((name, _, real), (.., model)) in contenders.zip(simulated::contenders(cell.load)) {
+            let round = |seed| {
+                let (transfer, measured) = measure_steadily(|| real(&cell).throughput());
+                (cell.profile.near.ns, cell.profile.far.ns, cell.seed) = (transfer, transfer, seed);
+                Comparison {
+                    load: cell.name(),
+                    threads: cell.threads(),
+                    busy: cell.busy,
+                    contender: name.into(),
+                    transfer_ns: transfer.round(),
+                    measured_mops: measured / 1e6,
+                    simulated_mops: model(&cell).throughput() / 1e6,
+                }
+            };
+            let mut rounds = Vec::from_iter((0..ROUNDS as u64).map(round));
+            rounds.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
+            all.push(rounds.swap_remove(ROUNDS / 2));
         }
     }
     let close = all.iter().filter(|it| it.is_close()).count();

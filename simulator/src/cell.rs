@@ -18,6 +18,14 @@ pub enum Load {
     Rwlock,
     /// One word, in a CAS loop
     Cas,
+    /// Data behind a mutex, with a barrier after every 32 operations of each thread
+    Burst,
+    /// A queue of 64 jobs on a mutex and two condition variables. Half of the threads produce
+    Jobs,
+    /// Sixteen mutexes, of which the nth is picked in proportion to 1/n
+    Shards,
+    /// Data behind a Combiner, against breakstep's mutex
+    Combiner,
 }
 
 #[derive(Args, Clone, Debug)]
@@ -28,6 +36,9 @@ pub struct Cell {
     /// intel, amd, arm, host, or a file like those in simulator/profiles
     #[arg(long, default_value = "intel", value_parser = Profile::load)]
     pub profile: Profile,
+    /// Multiplies the times that the profile gives for moving a cache line, by 0.1 to 10
+    #[arg(long, default_value_t = 1.0, value_parser = factor)]
+    pub latencies: f64,
     /// How many cores, up to 128
     #[arg(long, default_value_t = 64, value_parser = count(1..=MOST_CORES))]
     pub cores: usize,
@@ -47,6 +58,9 @@ pub struct Cell {
     /// How many cache lines a holder writes besides the lock's own, up to 1024
     #[arg(long, default_value_t = 0, value_parser = count(0..=1024))]
     pub lines: usize,
+    /// How many mutexes to pick from at random, up to 1024
+    #[arg(long, default_value_t = 1, value_parser = count(1..=1024))]
+    pub locks: usize,
     /// The share of writes for --load rwlock, such as 1%, 0.01 or 1/100
     #[arg(long, default_value = "0", value_parser = share)]
     pub writes: f64,
@@ -60,6 +74,11 @@ pub struct Cell {
 
 fn work(text: &str) -> Result<Duration, String> {
     duration(text, "ns", Duration::ZERO..=Duration::from_millis(10))
+}
+
+fn factor(text: &str) -> Result<f64, &'static str> {
+    let factor = text.trim().trim_end_matches(['x', '×']).parse().ok();
+    factor.filter(|it| (0.1..=10.0).contains(it)).ok_or("expected a number from 0.1 to 10")
 }
 
 fn run_length(text: &str) -> Result<Duration, String> {
@@ -80,8 +99,12 @@ impl Cell {
     }
 
     pub fn check(&self) -> Result<(), &'static str> {
-        if self.load != Load::Mutex && self.lines > 0 {
-            Err("--lines goes with --load mutex")
+        if matches!(self.load, Load::Rwlock | Load::Cas) && self.lines > 0 {
+            Err("--lines does not go with --load rwlock or cas")
+        } else if self.load != Load::Mutex && self.locks > 1 {
+            Err("--locks goes with --load mutex")
+        } else if self.load == Load::Jobs && self.threads() < 2 {
+            Err("--load jobs takes two threads or more")
         } else if self.load != Load::Rwlock && self.writes > 0.0 {
             Err("--writes goes with --load rwlock")
         } else if self.time < 2 * (self.inside + self.outside) {
@@ -100,17 +123,22 @@ impl Cell {
             Load::Mutex => "mutex".into(),
             Load::Rwlock => format!("rwlock, {}% writes", (self.writes * 1e8).round() / 1e6),
             Load::Cas => "CAS".into(),
+            Load::Burst => "bursts".into(),
+            Load::Jobs => "job queue".into(),
+            Load::Shards => "skewed shards".into(),
+            Load::Combiner => "combiner".into(),
         };
         format!(
-            "{load}: {inside:?} in, {outside:?} out{}{}",
+            "{load}: {inside:?} in, {outside:?} out{}{}{}",
             extra(*lines, "lines"),
+            extra(if self.locks > 1 { self.locks } else { 0 }, "locks"),
             extra(*busy, "busy")
         )
     }
 
     /// A row for each contender whose name `is_wanted`.
     pub fn simulate(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Row> {
-        let contenders = crate::simulated::load::contenders(self.load).into_iter();
+        let contenders = crate::simulated::contenders(self.load).into_iter();
         let contenders =
             contenders.filter(|(name, ..)| is_wanted(name)).map(|(name, role, run)| {
                 // Timing a wait is free here, so one run gives both throughput and waits.

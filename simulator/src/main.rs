@@ -20,6 +20,7 @@ mod sys;
 shipped! {
     backoff = "../../src/backoff/mod.rs";
     cas = "../../src/cas/mod.rs";
+    combine = "../../src/combine.rs";
     condvar = "../../src/condvar/mod.rs";
     jitter = "../../src/jitter.rs";
     mutex = "../../src/mutex/mod.rs";
@@ -96,8 +97,7 @@ impl Options {
 
     fn simulate(&self, mut out: impl Write) -> io::Result<()> {
         self.cell.check().map_err(io::Error::other)?;
-        let names =
-            Vec::from_iter(simulated::load::contenders(self.cell.load).iter().map(|it| it.0));
+        let names = Vec::from_iter(simulated::contenders(self.cell.load).iter().map(|it| it.0));
         if let Some(unknown) = self.only.iter().find(|name| !names.contains(&name.as_str())) {
             return Err(io::Error::other(format!("--only: {unknown:?} is none of {names:?}")));
         }

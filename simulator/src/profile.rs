@@ -73,6 +73,13 @@ impl Profile {
         toml::from_str::<Self>(&text).map_err(|error| error.to_string())?.checked()
     }
 
+    /// The same machine, with a cache line taking `factor` times as long to move.
+    pub fn with_latencies(&self, factor: f64) -> Self {
+        let mut scaled = self.clone();
+        [&mut scaled.near, &mut scaled.far].into_iter().for_each(|it| it.ns *= factor);
+        scaled
+    }
+
     fn checked(self) -> Result<Self, String> {
         // Below the least values, a run would take steps without number.
         let figures = [

@@ -41,7 +41,7 @@ fn calibration_table(all: &[Comparison]) -> String {
     ];
     let row = |(name, is_in): Group| {
         let cells = Vec::from_iter(all.iter().filter(|it| is_in(it)));
-        let errors = cells.iter().map(|it| (it.simulated_mops / it.measured_mops - 1.0).abs());
+        let errors = cells.iter().map(|it| (it.ratio() - 1.0).abs());
         let error = format!("{:.0}%", 100.0 * median(errors.collect()));
         vec![name.into(), cells.len().to_string(), share_close(&cells), error]
     };

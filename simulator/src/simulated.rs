@@ -3,7 +3,9 @@
 #[path = "baselines.rs"]
 mod baselines;
 #[path = "load.rs"]
-pub mod load;
+mod load;
+#[path = "programs.rs"]
+mod programs;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -11,12 +13,16 @@ use std::time::Duration;
 
 use harness::Sample;
 
-use crate::cell::Cell;
+use crate::cell::{Cell, Load};
 use crate::machine::{self, Picos};
 use crate::{cas, sys};
 
 type Mutex = crate::tuned::Mutex<(), crate::tuned::Adaptive>;
 type RwLock = crate::rwlock::aliases::RwLock<()>;
+
+pub fn contenders(load: Load) -> Vec<load::Contender> {
+    [load::contenders(load), programs::contenders(load)].concat()
+}
 
 struct Tally {
     sample: Sample,
@@ -39,12 +45,22 @@ pub struct Thread<'a> {
 }
 
 impl Thread<'_> {
+    fn start_wait(&mut self) {
+        self.tally.borrow_mut().waiting_since[self.index] = Some(machine::with(|it| it.now));
+    }
+
+    /// How many operations it has finished.
+    fn operations(&self) -> u64 {
+        self.tally.borrow().sample.operations[self.index] - 1
+    }
+
     fn end_wait(&mut self) {
         self.tally.borrow_mut().end_wait(self.index, machine::with(|machine| machine.now));
     }
 
-    fn happens(&mut self, chance: f64) -> bool {
-        machine::with(|machine| machine.rng.f64()) < chance
+    /// A random number from zero to below one.
+    fn draw(&mut self) -> f64 {
+        machine::with(|machine| machine.rng.f64())
     }
 
     fn work_inside(&mut self) {
@@ -69,13 +85,15 @@ fn run(cell: &Cell, operation: impl Fn(&mut Thread) + Clone + 'static) -> Sample
     let tally = Rc::new(RefCell::new(Tally { sample, waiting_since: vec![None; threads] }));
     let shared = tally.clone();
     let size = (cell.cores, threads + cell.busy);
-    let on_cores = machine::run(&cell.profile, size, (picos(time), cell.seed), move |index| {
+    let profile = cell.profile.with_latencies(cell.latencies);
+    let on_cores = machine::run(&profile, size, (picos(time), cell.seed), move |index| {
         if index >= threads {
             machine::work(picos(time));
         }
+        let mut thread = Thread { index, inside, tally: &shared };
         loop {
-            shared.borrow_mut().waiting_since[index] = Some(machine::with(|machine| machine.now));
-            operation(&mut Thread { index, inside, tally: &shared });
+            thread.start_wait();
+            operation(&mut thread);
             shared.borrow_mut().sample.operations[index] += 1;
             work_about(outside);
         }

@@ -85,6 +85,9 @@ fn a_bad_flag_is_named() {
         "--profile vax",
         "--only nobody",
         "--lines 1 --load cas",
+        "--locks 2 --load jobs",
+        "--load jobs --threads 1",
+        "--latencies 0",
     ] {
         let output = run(flags);
         let error = String::from_utf8_lossy(&output.stderr);

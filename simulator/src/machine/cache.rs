@@ -1,7 +1,8 @@
 //! Which cores have each cache line, and what it takes to get one.
 //!
-//! A line serves one transfer at a time, in order of request.
-//! The two shares below were fitted to runs on two real cores.
+//! A line serves one transfer at a time, in order of request, but loads of a shared line overlap.
+//! The first two shares below were fitted to runs on two real cores, and the third to public
+//! measurements of spin locks on many.
 
 use super::{Machine, Picos, spend, suspend, with};
 
@@ -11,6 +12,8 @@ const LINE_BYTES: usize = 64;
 const USABLE_PERCENT: u64 = 90;
 /// What it costs to write a line of which the core has a copy, as a share of a transfer.
 const UPGRADE_PERCENT: u64 = 25;
+/// For how much of its transfer a load holds up the next request, if several cores have copies.
+const SHARED_PERCENT: u64 = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -34,7 +37,7 @@ pub(super) struct Line {
 impl Machine {
     #[inline(always)]
     fn core_bit(&self) -> u128 {
-        1 << self.threads[self.current].task.core
+        1 << self.current_core()
     }
 
     #[inline(always)]
@@ -47,7 +50,7 @@ impl Machine {
 
     /// Queues a transfer. Returns the times until the line leaves, and until it arrives.
     fn request(&mut self, line: usize, access: Access) -> (Picos, Picos) {
-        let (core, ours) = (self.threads[self.current].task.core, self.core_bit());
+        let (core, ours) = (self.current_core(), self.core_bit());
         let size = self.profile.cores_per_group.min(super::MOST_CORES);
         let group = (u128::MAX >> (super::MOST_CORES - size)) << (core / size * size);
         let line = self.lines.get_mut(&line).expect("`has_line` made it");
@@ -61,7 +64,9 @@ impl Machine {
         // With no noise, threads would fall into step as real ones do not.
         let length = self.rng.u64(usual - usual / 8..=usual + usual / 8);
         let wait = line.busy_until.saturating_sub(self.now);
-        line.busy_until = self.now + wait + length;
+        let is_shared = access == Access::Load && others.count_ones() > 1;
+        let occupies = if is_shared { length * SHARED_PERCENT / 100 } else { length };
+        line.busy_until = self.now + wait + occupies;
         line.copies_later = if access == Access::Load { others | ours } else { ours };
         let lingers = if wait > 0 { wait + self.profile.linger.picos().min(length) } else { 0 };
         (lingers.max(length * USABLE_PERCENT / 100), wait + length)
@@ -95,7 +100,7 @@ pub fn touch<R>(address: usize, access: Access, operation: impl FnOnce() -> R) -
     let result = operation();
     spend(|machine| match access {
         Access::Atomic => {
-            machine.threads[machine.current].overlap = 0;
+            machine.end_overlap();
             machine.profile.atomic.picos()
         }
         _ => machine.profile.access.picos(),

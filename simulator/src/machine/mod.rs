@@ -136,6 +136,15 @@ impl Machine {
         self.cores.len()
     }
 
+    pub fn current_core(&self) -> usize {
+        self.threads[self.current].task.core
+    }
+
+    /// No later work of this thread overlaps its misses so far.
+    pub fn end_overlap(&mut self) {
+        self.threads[self.current].overlap = 0;
+    }
+
     fn schedule(&mut self, after: Picos, event: Event) {
         self.events.push(Reverse((self.now.saturating_add(after), event)));
     }

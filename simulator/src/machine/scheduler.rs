@@ -159,6 +159,14 @@ impl Machine {
         }
     }
 
+    /// Wakes the oldest sleepers on `address` at no cost, and returns how many.
+    pub fn wake(&mut self, address: usize, threads: usize) -> usize {
+        let sleepers = self.sleepers.entry(address).or_default();
+        let woken = Vec::from_iter(sleepers.drain(..threads.min(sleepers.len())));
+        woken.iter().for_each(|&thread| self.make_runnable(thread, self.current_core()));
+        woken.len()
+    }
+
     pub(super) fn time_out(&mut self, thread: usize) {
         let task = &self.threads[thread].task;
         self.sleepers.entry(task.sleeps_on).or_default().retain(|&other| other != thread);
@@ -193,17 +201,12 @@ pub fn sleep(address: usize, should_sleep: impl FnOnce() -> bool, until: Option<
     suspend();
 }
 
-/// Wakes the oldest sleeper on `address`.
+/// Wakes the oldest sleepers on `address`.
 pub fn wake(address: usize, threads: usize) {
     system_call();
     spend(|machine| {
-        let sleepers = machine.sleepers.entry(address).or_default();
-        let woken = Vec::from_iter(sleepers.drain(..threads.min(sleepers.len())));
-        for &thread in &woken {
-            machine.make_runnable(thread, machine.threads[machine.current].task.core);
-        }
         let each = machine.profile.wake.picos().saturating_sub(machine.profile.system_call.picos());
-        each * woken.len() as Picos
+        each * machine.wake(address, threads) as Picos
     });
 }
 

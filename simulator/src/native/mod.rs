@@ -25,8 +25,8 @@ impl Thread<'_> {
     /// Only throughput is compared.
     fn end_wait(&mut self) {}
 
-    fn happens(&mut self, chance: f64) -> bool {
-        fastrand::f64() < chance
+    fn draw(&mut self) -> f64 {
+        fastrand::f64()
     }
 
     #[inline(always)]

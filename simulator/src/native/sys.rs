@@ -45,3 +45,8 @@ pub mod futex {
         atomic_wait::wait(word, expected);
     }
 }
+
+/// The two CPUs of a calibration count as one group, wherever they are.
+pub fn cache_group() -> usize {
+    0
+}

@@ -108,6 +108,10 @@ impl<T> UnsafeCell<T> {
         Self(std::cell::UnsafeCell::new(value))
     }
 
+    pub(crate) fn into_inner(self) -> T {
+        self.0.into_inner()
+    }
+
     pub(crate) fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
         cache::touch(self.0.get().addr(), Access::Load, || read(self.0.get()))
     }

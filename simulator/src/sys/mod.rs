@@ -24,7 +24,7 @@ pub(crate) use scheduler::yield_now;
 pub(crate) use statics::{Local, address_table, global, local as thread_local, thread_id};
 
 use crate::machine::cache::{self, Access};
-use crate::machine::{self, Picos, scheduler, spend};
+use crate::machine::{self, Machine, Picos, scheduler, spend};
 
 /// This run's value for a static. Each has cache lines of its own.
 pub(crate) fn value_of<T: Any>(key: (usize, Option<usize>), new: fn() -> T) -> &'static T {
@@ -84,15 +84,16 @@ pub(crate) fn spin_until<T: Copy + PartialEq>(
     atomic: &Atomic<T>,
     is_wanted: impl Fn(T) -> bool,
 ) -> T {
-    loop {
-        let value = atomic.load(atomic::Ordering::Acquire);
-        if is_wanted(value) {
-            return value;
-        }
+    let mut value = atomic.load(atomic::Ordering::Acquire);
+    while !is_wanted(value) {
         if atomic.peek() == value {
             cache::await_write(atomic.address());
         }
+        value = atomic.load(atomic::Ordering::Acquire);
+        // The CPU predicts that the loop goes on, so it has not begun the work after it.
+        machine::with(Machine::end_overlap);
     }
+    value
 }
 
 pub(crate) fn sleep(duration: Duration) {
@@ -105,6 +106,10 @@ pub(crate) fn random() -> u64 {
 
 pub(crate) fn has_other_cpus() -> bool {
     machine::with(|machine| machine.cores() > 1)
+}
+
+pub(crate) fn cache_group() -> usize {
+    machine::with(|machine| machine.current_core() / machine.profile.cores_per_group)
 }
 
 pub(crate) fn forks() -> u32 {
