@@ -122,12 +122,13 @@ pub const SUITES: &[Suite] = &[
     suite("waits", Waits, 330, 5, || {
         join([
             grid([Counting::nanos(0, 0)], &[2, 8, 32, 256], Counting::cell_with_short_turn),
-            counting([(80, 200)], &[32, 256]),
+            counting([(150, 0), (80, 200)], &[32, 256]),
         ])
     }),
     suite("grid", Ratios, 30, 8, || {
         counting(iproduct!([20, 200, 2_000, 10_000], [0, 100, 2_000, 20_000]), &[2, 4, 32, 256])
     }),
+    suite("cpu", CpuTime, 100, 5, || counting([1_000, 5_000, 50_000].map(|it| (it, 0)), &[4])),
     suite("light", Waits, 40, 5, || {
         counting([(20, 200), (100, 400), (1_000, 4_000), (5_000, 20_000)], &[2])
     }),
@@ -148,10 +149,14 @@ pub const SUITES: &[Suite] = &[
         let threads = &[16, 256, 1_024];
         join([
             grid(
-                loads.map(|(timeout, work)| TimedLocks { timeout, work }),
+                loads.map(|(timeout, work)| TimedLocks { timeout, inside: work, outside: work }),
                 threads,
                 TimedLocks::cell,
             ),
+            vec![
+                TimedLocks { timeout: nanos(1_000_000), inside: nanos(1_000), outside: nanos(0) }
+                    .cell(512),
+            ],
             grid(loads.map(|(timeout, work)| TimedWaits { timeout, work }), threads, Program::cell),
         ])
     }),

@@ -23,12 +23,12 @@ macro_rules! timed {
 
 timed!(Breakstep, ParkingLot, ParkingLot012);
 
-/// Every thread works for `work` inside the lock and again outside it, and calls
-/// `try_lock_for` until that succeeds. Only successes count as operations.
+/// Every thread calls `try_lock_for` until that succeeds. Only successes count as operations.
 #[derive(Clone, Copy)]
 pub struct TimedLocks {
     pub timeout: Duration,
-    pub work: Duration,
+    pub inside: Duration,
+    pub outside: Duration,
 }
 
 impl TimedLocks {
@@ -38,13 +38,15 @@ impl TimedLocks {
             self.on::<ParkingLot>(Role::Peer),
             self.on::<ParkingLot012>(Role::Peer),
         ];
-        let load = format!("try_lock_for({:?}), {:?} in and out", self.timeout, self.work);
+        let Self { timeout, inside, outside } = self;
+        let load = format!("try_lock_for({timeout:?}), {inside:?} in, {outside:?} out");
         Cell { load, threads, contenders }
     }
 
     fn on<K: Timed>(self, role: Role) -> Contender {
         Contender::new(K::NAME, role, move |plan| {
-            let (count, work) = (&K::new(0_u64), Work::new(self.work));
+            let (count, [inside, outside]) =
+                (&K::new(0_u64), [self.inside, self.outside].map(Work::new));
             let sample = harness::run(plan, |_| {
                 move |probe: &mut Probe| {
                     let mut count = loop {
@@ -55,9 +57,9 @@ impl TimedLocks {
                         }
                     };
                     *count += 1;
-                    probe.work(work);
+                    probe.work(inside);
                     drop(count);
-                    probe.work(work);
+                    probe.work(outside);
                 }
             });
             assert_eq!(*K::lock(count), sample.total(), "{} lost an update", K::NAME);

@@ -138,7 +138,7 @@ impl Lock for Cohort {
         const PASSES: u64 = 64;
         // A message has the ticket in its upper half, and in the lower one how many have used it.
         const NO_TICKET: u64 = 1 << 32;
-        self.groups[sys::cache_group() % self.groups.len()].pass(|message, node| {
+        self.groups[usize::from(sys::cache_group()) % self.groups.len()].pass(|message, node| {
             let uses = u64::from(message as u32);
             let ticket = if uses == 0 { self.machine.lock() } else { (message >> 32) as u32 };
             section();

@@ -89,7 +89,7 @@ impl Sleepers {
     ) -> bool {
         mutex.allow_deferring();
         // Every path below waits until the notifier is done with both, and none can panic.
-        let way_back = pin!(Place::new(Waiter::new(false)));
+        let way_back = pin!(Place::new(Waiter::deferred()));
         let (way_back, mut queue) = (way_back.into_ref(), Queue::of(self));
         let place = pin!(Place::new(Sleeper {
             mutex: ptr::from_ref(mutex).cast(),

@@ -1,9 +1,13 @@
-//! The mutexes. [`protocol`] is the holder's half of the algorithm and [`waiting`] the waiter's.
-//! [`tactics`] advise both.
+//! The mutexes. [`protocol`] is the holder's half of the algorithm, and [`racing`] and [`waiting`]
+//! are the waiter's. The rest only make it fast: [`tactics`] advise both halves, the
+//! [`spin_queue`] keeps racers off the lock's cache line, and [`calls`] wake waiters early.
 
+mod calls;
 mod policy;
 mod protocol;
+mod racing;
 mod raw;
+mod spin_queue;
 mod tactics;
 mod waiting;
 

@@ -10,9 +10,13 @@
 //! | `state`     | who may take it | who may change it otherwise              |
 //! | ----------- | --------------- | ---------------------------------------- |
 //! | `FREE`      | anyone          | nobody                                   |
+//! | `OFFERED`   | anyone          | nobody                                   |
 //! | `HELD`      | nobody          | the holder, to `UNLOCKING` or `RESERVED` |
-//! | `UNLOCKING` | nobody          | the holder, to `FREE`                    |
+//! | `UNLOCKING` | nobody          | the holder, to `FREE` or `OFFERED`       |
 //! | `RESERVED`  | the head        | nobody                                   |
+//!
+//! An `OFFERED` lock is free, but the first try of `lock` fails on it. That makes the running
+//! threads stand aside for a moment, when an occasional caller has asked them to.
 //!
 //! The wake-up of a thread that will need the lock can be *deferred* until an unlock. Such
 //! threads are in a second queue, and each unlock takes the first one out. A hand-over moves it
@@ -26,23 +30,27 @@
 //!    exactly if the second queue has one.
 //! 3. `RESERVED` implies a head: it is stored under the latch, and a head that
 //!    gives up takes a reserved lock rather than leave it.
-//! 4. Only the head of the queue is woken. Whoever clears `ASLEEP` wakes it.
+//! 4. Whoever clears `ASLEEP` wakes the head. Any other ticket is woken only by a [call](calls).
 //! 5. A ticket that becomes head in its sleep has no alarm set. So if the last head has the lock,
-//!    it sets `ASLEEP` for its own unlock to see. Otherwise it wakes the new head at once.
-//! 6. The store of `FREE` or `RESERVED` is an unlock's last access to the lock, which the next
-//!    holder may free. So an unlock stores `UNLOCKING` and then loads `flags`, and a head sets
+//!    it sets `ASLEEP` for its own unlock to see. Otherwise, or if the new head is awake,
+//!    it raises that one's signal at once.
+//! 6. The store that lets another thread take the lock is an unlock's last access to it, as the next
+//!    holder may free it. So an unlock stores `UNLOCKING` and then loads `flags`, and a head sets
 //!    `ASLEEP` and then loads `state`. A head that sees `HELD` will be woken, with the help of
 //!    its [alarm](wait::Alarm) if the unlock has no fence. One that sees `UNLOCKING` has to poll.
 //! 7. A deferred thread has no alarm, so it sets `FENCED` while it still holds the lock. As long
 //!    as any is deferred, either an unlock is sure to see that, or a thread that has been woken
 //!    is yet to lock and unlock.
 
+use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
+use core::time::Duration;
 use std::time::Instant;
 
+use super::calls::{self, Call};
 use super::policy::Policy;
-use super::tactics::Costs;
+use super::tactics::{Habit, Record};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicU8, AtomicU16};
 use crate::ticket::{self, Latched, Left, Place, Ticket};
@@ -52,6 +60,7 @@ pub(super) const FREE: u8 = 0;
 pub(super) const HELD: u8 = 1;
 pub(super) const UNLOCKING: u8 = 2;
 pub(super) const RESERVED: u8 = 3;
+pub(super) const OFFERED: u8 = 4;
 
 /// The queue has a head.
 pub(super) const QUEUED: u8 = 1;
@@ -59,7 +68,7 @@ pub(super) const QUEUED: u8 = 1;
 pub(super) const ASLEEP: u8 = 2;
 /// The head has seen its turn run out, so the next unlock must hand over.
 pub(super) const DUE: u8 = 4;
-/// There is no head, but the next unlock must end the timing of a section for the [`Costs`].
+/// There is no head, but the next unlock must end the timing of a section for the [`Record`].
 const TIMED: u8 = 8;
 /// The flags above, which are replaced when the head changes.
 const HEAD_FLAGS: u8 = QUEUED | ASLEEP | DUE | TIMED;
@@ -69,30 +78,50 @@ const DEFERRED: u8 = 16;
 const FENCED: u8 = 32;
 /// The last head to judge found the lock [saturated](super::tactics). Either value is safe.
 pub(super) const SATURATED: u8 = 64;
+/// An occasional caller would like the next unlock to offer it the lock. Either value is safe.
+pub(super) const ASKED: u8 = 128;
 
 /// The holder reads the clock when the count of overtakes is a power of two or
 /// a multiple of this, which costs the shortest sections 1%.
 const OVERTAKES_PER_CLOCK_READ: u16 = 512;
 
-/// What a ticket carries. The latch guards every field.
+sys::thread_local! {
+    /// The address of a lock, and the start and advised length of its turn, as this thread last
+    /// saw them under the latch. Any later turn there has started later.
+    static LAST_TURN: Cell<Option<(usize, Instant, Duration)>> = const { Cell::new(None) };
+}
+
+/// What a ticket carries. The latch guards every field that changes.
 pub(crate) struct Waiter {
-    /// When the turn that this ticket waits out as head began.
-    turn_start: Latched<Option<Instant>>,
-    /// When the lock was reserved for it, if it was.
-    reserved_at: Latched<Option<Instant>>,
+    pub(super) call: Latched<Call>,
+    pub(super) habit: Habit,
+    /// The cache group that its owner was running in.
+    pub(super) group: u8,
     /// Whether a hand-over has moved it from the second queue to the lock's.
     pub(super) was_moved: Latched<bool>,
     /// See [`Lock::hand_over_to_marked`].
     is_marked: bool,
+    /// When the turn that this ticket waits out as head began.
+    pub(super) turn_start: Latched<Option<Instant>>,
+    /// When the lock was reserved for it, if it was.
+    pub(super) reserved_at: Latched<Option<Instant>>,
 }
 
 // SAFETY: see above.
 unsafe impl Sync for Waiter {}
 
 impl Waiter {
-    pub(crate) const fn new(is_marked: bool) -> Self {
+    /// For a thread that may be deferred. Its owner takes any wake-up for its last, so it is never called.
+    pub(crate) const fn deferred() -> Self {
         let [turn_start, reserved_at] = [const { Latched::new(None) }; _];
-        Self { turn_start, reserved_at, was_moved: Latched::new(false), is_marked }
+        let (call, was_moved) = (Latched::new(Call::Busy), Latched::new(false));
+        let habit = Habit::Occasional;
+        Self { call, habit, group: 0, was_moved, is_marked: false, turn_start, reserved_at }
+    }
+
+    pub(super) fn in_queue(habit: Habit, is_marked: bool) -> Self {
+        let (call, group) = (Latched::new(Call::None), sys::cache_group());
+        Self { call, habit, group, is_marked, ..Self::deferred() }
     }
 }
 
@@ -139,7 +168,11 @@ impl<P: Policy> Lock<P> {
 
     #[inline]
     pub(crate) fn is_locked(&self) -> bool {
-        self.state.load(Relaxed) != FREE
+        !matches!(self.state.load(Relaxed), FREE | OFFERED)
+    }
+
+    pub(super) fn is_saturated(&self) -> bool {
+        self.flags.load(Relaxed) & SATURATED != 0
     }
 
     /// On failure, returns the state that it found.
@@ -149,16 +182,31 @@ impl<P: Policy> Lock<P> {
         self.state.compare_exchange(from, HELD, Acquire, Relaxed)
     }
 
+    /// `from` is `FREE` or `OFFERED`.
+    #[inline]
+    pub(super) fn take_unreserved(&self, from: u8) -> bool {
+        !(Self::IS_FIFO && self.has_tickets()) && self.take(from).is_ok()
+    }
+
     #[inline]
     pub(crate) fn try_lock(&self) -> bool {
-        !(Self::IS_FIFO && self.has_tickets()) && self.take(FREE).is_ok()
+        !(Self::IS_FIFO && self.has_tickets()) && self.take_free_or(|found| found == OFFERED)
+    }
+
+    /// The last try of a call whose first one may have failed only because the lock was offered.
+    pub(super) fn take_offer(&self) -> bool {
+        self.state.load(Relaxed) == OFFERED && self.take(OFFERED).is_ok()
     }
 
     pub(super) fn try_lock_as_head(&self) -> bool {
-        match self.take(FREE) {
-            Err(RESERVED) => self.take(RESERVED).is_ok(),
-            taken => taken.is_ok(),
-        }
+        self.take_free_or(|found| matches!(found, OFFERED | RESERVED))
+    }
+
+    #[inline]
+    fn take_free_or(&self, may_take: impl Fn(u8) -> bool) -> bool {
+        self.take(FREE)
+            .or_else(|found| if may_take(found) { self.take(found) } else { Err(found) })
+            .is_ok()
     }
 
     /// Begins the turn that a new `head` waits out. The caller holds the latch.
@@ -173,28 +221,52 @@ impl<P: Policy> Lock<P> {
         self.flags.fetch_add(flags.wrapping_sub(self.flags.load(Relaxed) & HEAD_FLAGS), SeqCst);
     }
 
-    /// When the turn that the head is waiting out ends. No advice can make it outlast `TURN`.
-    pub(super) fn end_of_turn(queue: &Queue) -> Option<Instant> {
-        queue.head()?.data.turn_start.get()?.checked_add(Costs::of(queue).turn().min(P::TURN?))
+    /// No advice can make a turn outlast `TURN`.
+    pub(super) fn rest_of_turn(
+        start: Instant,
+        advised: Duration,
+        now: Instant,
+    ) -> Option<Duration> {
+        Some(advised.min(P::TURN?).saturating_sub(now - start))
     }
 
-    /// Takes `ticket` out of the queue and promotes the next. `held` says whether
-    /// the caller holds the lock; the result says whether it does now.
-    pub(super) fn leave(&self, ticket: &Place<Waiter>, held: bool) -> bool {
+    /// Spares this thread's unlocks the latch for as long as the turn surely lasts.
+    fn note_turn(&self, queue: &Queue) {
+        let start = queue.head().and_then(|head| head.data.turn_start.get());
+        let length = || Record::of(queue).turn();
+        LAST_TURN.set(start.map(|start| (ptr::from_ref(self).addr(), start, length())));
+    }
+
+    /// Whether the turn that this thread last noted is over, if that was a turn of this lock.
+    fn is_noted_turn_over(&self, now: Instant) -> Option<bool> {
+        let (lock, start, length) = LAST_TURN.get()?;
+        (lock == ptr::from_ref(self).addr())
+            .then(|| Self::rest_of_turn(start, length, now) == Some(Duration::ZERO))
+    }
+
+    /// Takes `ticket`, which was drawn at `since`, out of the queue and promotes the next.
+    /// `held` says whether the caller holds the lock; the result says whether it does now.
+    pub(super) fn leave(&self, ticket: &Place<Waiter>, held: bool, since: Option<Instant>) -> bool {
         wait::note_contention();
         let mut queue = Queue::of(self);
         if ticket.leave(&mut queue) != Left::Head {
-            return false;
+            self.note_turn(&queue);
+            return held;
         }
         let held = held || self.try_lock_as_head(); // Invariant 3.
-        let is_timed = held && !Self::IS_FIFO;
+        let is_timed = held
+            && !Self::IS_FIFO
+            && Record::note_served(&queue, &ticket.data, since, self.is_saturated());
         match queue.head() {
             None if is_timed && sys::has_other_cpus() => {
                 self.overtakes.store(0, Relaxed);
                 self.set_head_flags(TIMED);
             }
             None => self.set_head_flags(0),
-            Some(next) if held => self.start_turn(next, QUEUED | ASLEEP),
+            Some(next) if held => {
+                let is_awake = !Self::IS_FIFO && next.signal.raise_if_awake(); // Invariant 5.
+                self.start_turn(next, if is_awake { QUEUED } else { QUEUED | ASLEEP });
+            }
             Some(next) => {
                 // The next head inherits what is left of this turn. With a new turn, a stream
                 // of heads that time out could put off the hand-over for ever.
@@ -202,8 +274,9 @@ impl<P: Policy> Lock<P> {
                 queue.wake(next); // Invariant 5.
             }
         }
+        self.note_turn(&queue);
         if is_timed {
-            Costs::begin_cold_section(&queue, ticket.data.reserved_at.get());
+            Record::begin_cold_section();
         }
         held
     }
@@ -232,7 +305,7 @@ impl<P: Policy> Lock<P> {
             self.state.store(UNLOCKING, SeqCst);
             self.flags.load(SeqCst)
         };
-        if awaited & (ASLEEP | DEFERRED) == 0 {
+        if awaited & (ASLEEP | DEFERRED | ASKED) == 0 {
             self.state.store(FREE, Release);
         } else {
             self.release_and_wake();
@@ -244,10 +317,18 @@ impl<P: Policy> Lock<P> {
     fn release_and_wake(&self) {
         let mut queue = Queue::of(self);
         self.wake_first_deferred(&mut queue);
-        if self.flags.load(Relaxed) & ASLEEP != 0 {
-            self.wake_head(queue, FREE);
+        let (flags, mut state) = (self.flags.load(Relaxed), FREE);
+        if flags & ASKED != 0 {
+            wait::note_contention(); // This thread is one of those that should stand aside.
+            state = OFFERED;
+            if !calls::call_occasional(&queue) {
+                self.flags.fetch_and(!ASKED, Relaxed);
+            }
+        }
+        if flags & ASLEEP != 0 {
+            self.wake_head(queue, state);
         } else {
-            self.state.store(FREE, Release);
+            self.state.store(state, Release);
         }
     }
 
@@ -285,15 +366,20 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     fn unlock_by_the_clock(&self, count: u16, flags: u8) {
-        let (now, queue) = (sys::now(), Queue::of(self));
-        if count == 0 {
-            Costs::end_cold_section(&queue, now);
+        let now = sys::now();
+        let ends_timing = flags & TIMED != 0 || (count == 0 && Record::is_timing());
+        let mut is_turn_over = false;
+        if ends_timing || self.is_noted_turn_over(now) != Some(false) {
+            let queue = Queue::of(self);
+            if count == 0 {
+                Record::end_cold_section(&queue, now);
+            }
+            if queue.head().is_none() {
+                self.set_head_flags(0); // The timing that `TIMED` asked for is done.
+            }
+            self.note_turn(&queue);
+            is_turn_over = self.is_noted_turn_over(now) == Some(true);
         }
-        if queue.head().is_none() {
-            self.set_head_flags(0); // The timing that `TIMED` asked for is done.
-        }
-        let is_turn_over = Self::end_of_turn(&queue).is_some_and(|end| now >= end);
-        drop(queue);
         if is_turn_over { self.end_turn() } else { self.overtake(count, flags) }
     }
 
@@ -419,6 +505,12 @@ impl<P: Policy> Lock<P> {
             // SAFETY: its owner keeps it until it is woken.
             unsafe { queue.wake_removed(ticket.into()) };
         }
+    }
+
+    /// Lets a model tell that a ticket has been called to stay awake.
+    #[cfg(feature = "model")]
+    pub(crate) fn has_woken_early(&self) -> bool {
+        Queue::of(self).tickets().any(|ticket| ticket.data.call.get() == Call::StayAwake)
     }
 
     /// Lets a model tell that it has reached a hand-over.

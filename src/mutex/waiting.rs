@@ -1,40 +1,61 @@
-//! The waiter's half of the [`protocol`](super::protocol): racing, and waiting in the queue.
+//! The waiter's half of the [`protocol`](super::protocol), once it has a ticket.
 //!
-//! Whatever the [`tactics`] advise, a waiter keeps to these limits:
+//! Whatever the [`tactics`] advise, and whatever [`calls`] it gets, a waiter keeps to these limits:
 //!
-//! 1. A racer takes only a free lock. It draws a ticket after `RETRIES` lost races or
-//!    [`MOST_LOOKS`] looks, and under strict order as soon as anyone else has one.
-//! 2. The head takes a reserved lock as soon as it sees one. After `MOST_LOOKS` looks it
-//!    takes a free one too, and it never sleeps without trying.
+//! 1. Before it sleeps behind the head, it has seen under the latch that it is not the head.
+//! 2. The head takes a reserved lock as soon as it sees one. After [`MOST_LOOKS`] looks it
+//!    takes a free one too. It never sleeps without trying, except for a nap that ends with the turn.
 //! 3. A head that sees its turn run out makes the next unlock hand over.
 
-use core::cell::Cell;
+use core::mem;
 use core::pin::{Pin, pin};
+use core::time::Duration;
 use std::time::Instant;
 
+use super::calls::{self, Call};
 use super::policy::Policy;
 use super::protocol::{
-    ASLEEP, DUE, FREE, HELD, Lock, QUEUED, Queue, RESERVED, SATURATED, UNLOCKING, Waiter,
+    ASKED, ASLEEP, DUE, FREE, HELD, Lock, QUEUED, Queue, RESERVED, SATURATED, UNLOCKING, Waiter,
 };
-use super::tactics::{self, Advice, Costs, Observation};
+use super::racing::MOST_LOOKS;
+use super::spin_queue::SpinQueues;
+use super::tactics::{self, Advice, Habit, Observation, Record};
 use crate::jitter::nanos;
 use crate::sys;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::ticket::{Place, Ticket};
 use crate::wait::{self, Alarm, Awaited, Sight, Spin, has_passed};
 
-const MOST_LOOKS: u32 = 64;
+/// How often an occasional caller with a ticket asks to be called.
+const MOST_ASKS: u32 = sys::shrunk(8) as u32;
+
+/// How a wait behind the head has ended.
+enum Behind {
+    BecameHead,
+    GotLock,
+    TimedOut,
+}
+
+/// What the head remembers while it sleeps.
+#[derive(Default)]
+struct Head {
+    /// `None` once it has asked for the hand-over, or if turns have no limit in time.
+    turn_start: Option<Instant>,
+    record: Record,
+    /// Whether it has yet to call its crew.
+    may_call: bool,
+}
 
 impl<P: Policy> Lock<P> {
     /// The first try of a call that may wait. The stand-in for a user's model leaves it out.
     #[inline]
     pub(crate) fn lock_at_once(&self) -> bool {
-        self.try_lock()
+        self.take_unreserved(FREE)
     }
 
     #[inline]
     pub(crate) fn lock(&self) {
-        if !self.try_lock() {
+        if !self.lock_at_once() {
             self.lock_contended(false, None);
         }
     }
@@ -43,49 +64,111 @@ impl<P: Policy> Lock<P> {
     #[cold]
     #[inline(never)]
     pub(crate) fn lock_contended(&self, is_marked: bool, deadline: Option<Instant>) -> bool {
-        self.race(deadline) || (!has_passed(deadline) && self.lock_in_queue(is_marked, deadline))
-    }
-
-    /// How this thread should spin, now that it has found the lock held.
-    pub(crate) fn spin(&self, is_timed: bool, must_yield: bool) -> Spin {
-        // With one CPU no head judges the lock, so there the flags would tell nothing.
-        let flags = if sys::has_other_cpus() { self.flags.load(Relaxed) } else { 0 };
-        tactics::race(flags, is_timed, Self::IS_FIFO, must_yield)
-    }
-
-    /// Competes for the lock without a ticket. Returns whether it got it.
-    #[cold]
-    pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
-        let (losses, mut looks) = (Cell::new(0), 0..MOST_LOOKS);
-        let must_stop = || {
-            losses.get() == P::RETRIES
-                || (Self::IS_FIFO && self.has_tickets())
-                || looks.next().is_none_or(|look| sys::overrule(false, &[true, false], look))
-        };
-        // The queue of a saturated lock is long, and with one CPU the holder needs this one.
-        let must_yield = !sys::has_other_cpus() || self.flags.load(Relaxed) & SATURATED != 0;
-        self.spin(deadline.is_some(), must_yield).race(deadline, must_stop, || {
-            let has_won = (!self.is_locked()).then(|| self.try_lock())?;
-            losses.update(|losses| losses + u32::from(!has_won));
-            Some(has_won)
-        })
+        let habit = Habit::of_this_thread();
+        self.race_as(habit, true, deadline)
+            || if has_passed(deadline) {
+                self.take_offer()
+            } else {
+                self.lock_in_queue_as(habit, is_marked, deadline)
+            }
     }
 
     /// Draws a ticket and waits. Returns `false` only once `deadline` is past.
     pub(crate) fn lock_in_queue(&self, is_marked: bool, deadline: Option<Instant>) -> bool {
-        let place = pin!(Place::new(Waiter::new(is_marked)));
+        self.lock_in_queue_as(Habit::Constant, is_marked, deadline)
+    }
+
+    fn lock_in_queue_as(&self, habit: Habit, is_marked: bool, deadline: Option<Instant>) -> bool {
+        let (place, since) = (pin!(Place::new(Waiter::in_queue(habit, is_marked))), sys::now());
         let (ticket, mut queue) = (place.into_ref(), Queue::of(self));
-        let is_head = ticket.join(&mut queue);
-        if is_head {
+        let behind = if ticket.join(&mut queue) {
             self.start_turn(&ticket, QUEUED);
+            drop(queue);
+            Behind::BecameHead
+        } else {
+            self.wait_behind(queue, &ticket, deadline)
+        };
+        let has_lock = match behind {
+            Behind::BecameHead => self.wait_as_head(&ticket, deadline),
+            Behind::GotLock => true,
+            Behind::TimedOut => false,
+        };
+        self.leave(&ticket, has_lock, Some(since))
+    }
+
+    /// Follows drawing a `ticket` that is not the head of `queue`.
+    fn wait_behind(
+        &self,
+        queue: Queue,
+        ticket: &Ticket<Waiter>,
+        deadline: Option<Instant>,
+    ) -> Behind {
+        if Self::IS_FIFO {
+            drop(queue);
+            // In strict order, a ticket behind the head will soon be the head.
+            let spin = Spin::new(Awaited::Unlock, 0, wait::YIELDS_PER_SLEEP);
+            let is_head = ticket.signal.spin_and_wait(spin, deadline);
+            return if is_head { Behind::BecameHead } else { Behind::TimedOut };
+        }
+        let (habit, mut asks) = (ticket.data.habit, 0..MOST_ASKS);
+        let is_constant = |it: &Ticket<Waiter>| it.data.habit == Habit::Constant;
+        let may_pass = habit == Habit::Occasional && queue.tickets().take(2).any(is_constant);
+        let mut ask = |_: &Queue| {
+            let is_asking = may_pass && asks.next().is_some();
+            if is_asking {
+                ticket.data.call.set(Call::Wanted);
+                self.flags.fetch_or(ASKED, Relaxed);
+            }
+        };
+        ask(&queue);
+        if !may_pass && self.is_saturated() && Record::of(&queue).was_saturated {
+            calls::call_next_heads(&queue, ticket);
         }
         drop(queue);
-        // In strict order, a ticket behind the head will soon be the head.
-        let spin = || {
-            Spin::new(Awaited::Unlock, 0, if Self::IS_FIFO { wait::YIELDS_PER_SLEEP } else { 0 })
-        };
-        let is_head = is_head || ticket.signal.spin_and_wait(spin(), deadline);
-        self.leave(&ticket, is_head && self.wait_as_head(&ticket, deadline))
+
+        let mut spin = Spin::always(0);
+        while ticket.signal.spin_and_wait(spin, deadline) {
+            let queue = Queue::of(self);
+            let (is_head, call) = (queue.is_head(ticket), ticket.data.call.get());
+            spin = tactics::stay_awake();
+            match call {
+                Call::Race => {
+                    ticket.data.call.set(Call::Busy);
+                    if !may_pass
+                        && !self.is_saturated()
+                        && !self.is_locked()
+                        && SpinQueues::of(self).is_empty()
+                    {
+                        calls::call_more(&queue);
+                    }
+                    drop(queue);
+                }
+                Call::Lead if !is_head && !self.is_saturated() => self.call_crew(queue, ticket),
+                _ if is_head => return Behind::BecameHead,
+                _ => continue,
+            }
+            if self.race_with_ticket(if may_pass { habit } else { Habit::Constant }, deadline) {
+                return Behind::GotLock;
+            }
+            let queue = Queue::of(self);
+            ticket.data.call.set(Call::None);
+            if queue.is_head(ticket) {
+                return Behind::BecameHead;
+            }
+            ask(&queue);
+            spin = Spin::always(0);
+        }
+        Behind::TimedOut
+    }
+
+    fn call_crew(&self, queue: Queue, ticket: &Ticket<Waiter>) {
+        calls::call_crew(queue, ticket);
+        SpinQueues::of(self).favour(sys::cache_group());
+    }
+
+    fn race_with_ticket(&self, habit: Habit, deadline: Option<Instant>) -> bool {
+        wait::note_contention();
+        self.try_lock() || self.race_as(habit, false, deadline)
     }
 
     /// Locks for the owner of a `ticket` that may have been deferred.
@@ -99,23 +182,27 @@ impl<P: Policy> Lock<P> {
         }
         // SAFETY: a hand-over has put it there, and it has been woken as the head.
         unsafe { ticket.note_moved_to(Some(&Queue::of(self))) };
-        self.leave(&ticket, self.wait_as_head(&ticket, None));
+        self.leave(&ticket, self.wait_as_head(&ticket, None), None);
     }
 
     /// Returns `true` holding the lock, or `false` once `deadline` is past.
     fn wait_as_head(&self, ticket: &Ticket<Waiter>, deadline: Option<Instant>) -> bool {
         // With one CPU there is nothing to observe, though in strict order a yield may pay.
         let observes = sys::has_other_cpus() || Self::IS_FIFO;
-        let (mut turn_ends, mut costs, mut alarm) = (None, Costs::default(), Alarm::new());
+        let (mut head, mut alarm) = (Head::default(), Alarm::new());
         if P::TURN.is_some() || sys::has_other_cpus() {
             let queue = Queue::of(self);
-            (turn_ends, costs) = (Self::end_of_turn(&queue), Costs::of(&queue));
+            let record = Record::of(&queue);
+            // A short turn would end while it was still calling.
+            let may_call = sys::cpus() >= 4 && !Self::IS_FIFO && !record.was_saturated;
+            head = Head { turn_start: ticket.data.turn_start.get(), record, may_call };
+        }
+        if head.may_call && tactics::tries_one_thread() {
+            self.set_saturated(true);
         }
         loop {
-            self.ask_if_due(&mut turn_ends, sys::now());
-            if (observes && self.observe(ticket, costs, &mut turn_ends, deadline))
-                || self.try_lock_as_head()
-            {
+            self.ask_if_due(&mut head, sys::now());
+            if (observes && self.observe(ticket, &mut head, deadline)) || self.try_lock_as_head() {
                 return true;
             } else if has_passed(deadline) {
                 return false;
@@ -136,50 +223,80 @@ impl<P: Policy> Lock<P> {
         }
     }
 
-    /// Upholds limit 3.
-    fn ask_if_due(&self, turn_ends: &mut Option<Instant>, now: Instant) {
-        if turn_ends.take_if(|end| now >= *end).is_some() {
+    /// Upholds limit 3. Returns how much of the turn is left, or zero if that is unknown.
+    fn ask_if_due(&self, head: &mut Head, now: Instant) -> Duration {
+        let rest =
+            head.turn_start.and_then(|start| Self::rest_of_turn(start, head.record.turn(), now));
+        if rest == Some(Duration::ZERO) {
+            head.turn_start = None;
             self.flags.fetch_or(DUE, Relaxed);
+        }
+        rest.unwrap_or_default()
+    }
+
+    /// Only the head changes this flag.
+    fn set_saturated(&self, is_saturated: bool) {
+        if is_saturated != self.is_saturated() {
+            let change = if is_saturated { SATURATED } else { SATURATED.wrapping_neg() };
+            self.flags.fetch_add(change, Relaxed);
         }
     }
 
     /// Stays awake as head for as long as it is advised to. Returns whether it got the lock.
-    fn observe(
-        &self,
-        ticket: &Ticket<Waiter>,
-        costs: Costs,
-        turn_ends: &mut Option<Instant>,
-        deadline: Option<Instant>,
-    ) -> bool {
-        let (start, mut count) = (sys::now(), self.overtakes.load(Relaxed));
-        let (mut now, mut seen) = (start, Observation::new(costs));
-        let mut yields = Spin::new(Awaited::Unlock, 0, MOST_LOOKS);
-        for look in 0..MOST_LOOKS {
-            self.ask_if_due(turn_ends, now);
-            let state = self.state.load(Relaxed);
+    fn observe(&self, ticket: &Ticket<Waiter>, head: &mut Head, deadline: Option<Instant>) -> bool {
+        // Both loads are made together, because the holder soon takes the cache line back.
+        let look = || (self.state.load(Relaxed), self.overtakes.load(Relaxed));
+        let (start, (mut state, mut count)) = (sys::now(), look());
+        let (mut now, mut seen) =
+            (start, Observation::new(head.record, self.is_saturated(), count > 0));
+        let (mut yields, mut habit) =
+            (Spin::new(Awaited::Unlock, 0, MOST_LOOKS), ticket.data.habit);
+        let is_constant = habit == Habit::Constant;
+        for nth in 0..MOST_LOOKS {
+            let rest = self.ask_if_due(head, now);
             if state == RESERVED || deadline.is_some_and(|at| now >= at) {
                 break;
             }
-            if let Some(verdict) = seen.is_saturated(state == FREE).filter(|_| !Self::IS_FIFO)
-                && verdict != (self.flags.load(Relaxed) & SATURATED != 0)
-            {
-                // Only the head changes this flag.
-                self.flags
-                    .fetch_add(if verdict { SATURATED } else { SATURATED.wrapping_neg() }, Relaxed);
+            let was_saturated = seen.is_saturated;
+            if !Self::IS_FIFO && seen.judge(state == FREE) {
+                if seen.is_saturated != was_saturated {
+                    self.set_saturated(seen.is_saturated);
+                }
+                let calls = !seen.is_saturated && mem::take(&mut head.may_call);
+                if calls {
+                    self.call_crew(Queue::of(self), ticket);
+                }
+                // An occasional caller does not wait out the turn.
+                let habit = mem::replace(&mut habit, Habit::Constant);
+                if (calls || habit == Habit::Occasional) && self.race_with_ticket(habit, deadline) {
+                    return true;
+                }
             }
-            match sys::overrule(seen.advise(state == FREE, Self::IS_FIFO), &Advice::KINDS, look) {
+            match sys::overrule(
+                seen.advise(
+                    state == FREE,
+                    Self::IS_FIFO,
+                    if is_constant { nanos(rest) } else { 0 },
+                ),
+                &Advice::KINDS,
+                nth,
+            ) {
                 Advice::Try if self.try_lock_as_head() => return true,
                 Advice::Try => {}
                 // A hand-over raises the signal, and looking at that costs the holder nothing.
                 Advice::Pause(nanos) => {
-                    _ = Spin::always(nanos).until(None, || ticket.signal.is_raised())
+                    _ = Spin::always(nanos).often().until(None, || ticket.signal.is_raised())
+                }
+                Advice::Nap(nanos) => {
+                    let end = now + rest.min(Duration::from_nanos(nanos));
+                    ticket.signal.wait(deadline.into_iter().chain([end]).min());
                 }
                 Advice::Yield if yields.pause() => {}
                 Advice::Yield | Advice::Sleep => break,
             }
             ticket.signal.lower();
-            let before_look = sys::now();
-            let earlier = core::mem::replace(&mut count, self.overtakes.load(Relaxed));
+            let (before_look, earlier) = (sys::now(), count);
+            (state, count) = look();
             now = sys::now();
             seen.add_look(
                 nanos(now - start),

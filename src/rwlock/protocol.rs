@@ -198,8 +198,8 @@ impl<'a> Readers<'a> {
             let word = Some(self.word.load(Relaxed)).filter(|word| word & MODE < DRAINING)?;
             Some(self.try_take_slot(word) || self.try_read_slowly(word, is_recursive, true))
         };
-        let wait = |spin: Spin, is_second_wait| {
-            spin.race(deadline, || false, attempt)
+        let wait = |mut spin: Spin, is_second_wait| {
+            spin.race(deadline, |_| false, attempt)
                 || (!has_passed(deadline)
                     && self.wait_in_queue(is_recursive, is_second_wait, deadline))
         };

@@ -251,6 +251,10 @@ pub(crate) fn has_other_cpus() -> bool {
     false
 }
 
+pub(crate) fn cache_group() -> u8 {
+    0
+}
+
 pub(crate) fn cpus() -> usize {
     1
 }

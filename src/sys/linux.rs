@@ -2,6 +2,9 @@
 
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
 
+pub(crate) use super::topology::cache_group;
+use super::topology::{MOST_CPUS, find_groups};
+
 /// Sleeping on a 32-bit word.
 pub(crate) mod futex {
     use core::sync::atomic::AtomicU32;
@@ -81,14 +84,18 @@ pub(crate) fn has_other_cpus() -> bool {
 /// How many CPUs the process could run on when it began. A cgroup's quota is slow to read, and
 /// does not limit how many threads run at once.
 pub(crate) fn cpus() -> usize {
-    /// As many as a `cpu_set_t` holds. With more, the call below fails.
-    static CPUS: AtomicUsize = AtomicUsize::new(1024);
+    /// With more than this, the call below fails.
+    static CPUS: AtomicUsize = AtomicUsize::new(MOST_CPUS);
     super::fork::run_at_load!({
         // SAFETY: all zeroes is an empty set, and the call writes no more than its size.
         unsafe {
             let mut allowed: libc::cpu_set_t = core::mem::zeroed();
             if libc::sched_getaffinity(0, size_of_val(&allowed), &raw mut allowed) == 0 {
                 CPUS.store(libc::CPU_COUNT(&allowed) as usize, Relaxed);
+            }
+            // With two CPUs, racers have no use for the groups.
+            if libc::CPU_COUNT(&allowed) > 2 {
+                find_groups((0..MOST_CPUS).filter(|&cpu| libc::CPU_ISSET(cpu, &allowed)));
             }
         }
     });

@@ -23,6 +23,8 @@ mod random;
 mod table;
 #[cfg(feature = "std")]
 mod threads;
+#[cfg(all(feature = "std", target_os = "linux", not(breakstep_portable)))]
+mod topology;
 
 #[cfg(target_has_atomic = "8")]
 pub(crate) mod atomic {

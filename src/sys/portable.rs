@@ -55,3 +55,8 @@ pub(crate) fn cpus() -> usize {
     }
     CPUS.load(Relaxed)
 }
+
+/// The groups of CPUs that share a cache are unknown here, so there is one.
+pub(crate) fn cache_group() -> u8 {
+    0
+}

@@ -17,6 +17,7 @@
 //! 2. Only the first loser adds `CLAIMED`. It clears the claim by taking the word, before the
 //!    next loser becomes the first.
 
+use crate::sys;
 use crate::sys::atomic::AtomicU32;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::wait::{Alarm, Awaited, Spin, address, futex};
@@ -64,7 +65,10 @@ impl Latch {
     fn acquire_contended(&self) {
         let spin = || Spin::new(Awaited::Latch, SPIN_NANOS, 0);
         let try_take = || self.word.load(Relaxed) == FREE && self.try_take(FREE);
-        if spin().gaps(FIRST_GAP_NANOS, 1).until(None, try_take) {
+        // If every CPU comes at once, the last waits for all the others. Losers that sleep are
+        // woken one at a time, which would take a hundred times as long.
+        let yields = (sys::cpus() / 2).saturating_sub(1) as u32;
+        if spin().yields(yields).gaps(FIRST_GAP_NANOS, 1).until(None, try_take) {
             return;
         }
         let ours = self.numbers.fetch_add(1, Relaxed);

@@ -88,7 +88,7 @@ struct Entry {
     latch: Latch,
     heads: Branches,
     /// See [`Queue::memo`]. It begins with the address that it is for.
-    memo: Latched<(usize, [u64; 2])>,
+    memo: Latched<(usize, [u32; 4])>,
 }
 
 // SAFETY: the latch guards the other fields.
@@ -96,7 +96,7 @@ unsafe impl Sync for Entry {}
 
 impl Entry {
     const fn new() -> Self {
-        Self { latch: Latch::new(), heads: Branches::new(), memo: Latched::new((0, [0; 2])) }
+        Self { latch: Latch::new(), heads: Branches::new(), memo: Latched::new((0, [0; 4])) }
     }
 }
 
@@ -144,12 +144,12 @@ impl<T: Sync + 'static> Queue<T> {
     }
 
     /// What `set_memo` last stored for this address, or zeroes if another has used the entry since.
-    pub(crate) fn memo(&self) -> [u64; 2] {
+    pub(crate) fn memo(&self) -> [u32; 4] {
         let (address, memo) = self.entry.memo.get();
-        if address == self.key.0 { memo } else { [0; 2] }
+        if address == self.key.0 { memo } else { [0; 4] }
     }
 
-    pub(crate) fn set_memo(&self, memo: [u64; 2]) {
+    pub(crate) fn set_memo(&self, memo: [u32; 4]) {
         self.entry.memo.set((self.key.0, memo));
     }
 
@@ -173,7 +173,16 @@ impl<T: Sync + 'static> Queue<T> {
         })
     }
 
-    #[allow(dead_code, reason = "only optional features need it")]
+    /// Every ticket, newest first.
+    pub(crate) fn tickets_from_back(&self) -> impl Iterator<Item = &Ticket<T>> {
+        // SAFETY: invariants 2 and 4.
+        let ahead_of = |ticket: &Ticket<T>| unsafe { ticket.ahead.get().cast().as_ref() };
+        let head = self.head();
+        core::iter::successors(head.map(ahead_of), move |&ticket| {
+            head.filter(|&head| !ptr::eq(head, ticket)).map(|_| ahead_of(ticket))
+        })
+    }
+
     pub(crate) fn is_head(&self, ticket: &Ticket<T>) -> bool {
         self.head().is_some_and(|head| ptr::eq(head, ticket))
     }

@@ -9,14 +9,15 @@
 
 pub(crate) mod address;
 mod alarm;
+mod contention;
 mod signal;
 mod spin;
 
-use core::cell::Cell;
 use core::time::Duration;
 use std::time::Instant;
 
 pub(crate) use alarm::{Alarm, Sight, load_order, store_order};
+pub(crate) use contention::{charge_spinning, note_contention, spin_allowance};
 pub(crate) use signal::{Signal, Wake};
 pub(crate) use spin::{Awaited, REPLY_NANOS, Spin, YIELDS_PER_SLEEP};
 
@@ -42,16 +43,4 @@ pub(crate) fn has_passed(deadline: Option<Instant>) -> bool {
         sys::yield_now();
         true
     })
-}
-
-/// Notes that this thread is waiting for a lock, or has just done so. Returns whether it was
-/// *contending* already, which means that it last did this only a moment ago.
-pub(crate) fn note_contention() -> bool {
-    const MOMENT: Duration = Duration::from_micros(200);
-    sys::thread_local! {
-        static CONTENDED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
-    }
-    let (last, now) = (CONTENDED_AT.get(), sys::now());
-    CONTENDED_AT.set(Some(now));
-    last.is_some_and(|last| now - last < MOMENT)
 }

@@ -46,6 +46,12 @@ impl Signal {
         }
     }
 
+    /// Raises the signal unless that would take a system call. Returns whether it is raised.
+    pub(crate) fn raise_if_awake(&self) -> bool {
+        // Release pairs with the Acquire in `lower`.
+        self.0.compare_exchange(LOWERED, RAISED, Release, Relaxed) != Err(OWNER_ASLEEP)
+    }
+
     /// Sleeps until the signal is raised or `deadline` is past, and then [lowers](Self::lower) it.
     pub(crate) fn wait(&self, deadline: Option<Instant>) -> bool {
         while self.0.compare_exchange(LOWERED, OWNER_ASLEEP, Relaxed, Relaxed) != Err(RAISED)

@@ -63,7 +63,9 @@ impl Awaited {
     /// What a wait saves by ending without a sleep.
     fn cost_of_sleep(self) -> i64 {
         match self {
-            Self::Unlock | Self::Latch | Self::Notification => 20_000,
+            Self::Unlock | Self::Notification => 20_000,
+            // Its sleepers are woken one at a time, and there may be one from every CPU.
+            Self::Latch => 10_000 * sys::cpus().max(2) as i64,
             // It would queue behind its rivals, which wait out a whole turn each.
             Self::Turn => 1_000_000,
             // A task is only put aside.
@@ -83,6 +85,7 @@ pub(crate) struct Spin {
     /// `None` if it goes by no balance.
     awaited: Option<Awaited>,
     is_yielding: bool,
+    is_eager: bool,
     crowd: u8,
     /// The time that the gaps grow with. It yields once this has reached `spin`.
     spent: u64,
@@ -99,6 +102,7 @@ impl Spin {
         Self {
             awaited: None,
             is_yielding: false,
+            is_eager: false,
             crowd: 1,
             spent: 0,
             spin: nanos,
@@ -136,46 +140,69 @@ impl Spin {
         Self { shortest_gap: shortest, gap_share: share, ..self }
     }
 
+    /// Keeps the gaps short, for a cache line that only this thread is looking at.
+    pub(crate) const fn often(self) -> Self {
+        self.gaps(0, 64)
+    }
+
+    /// Makes a race look before its first gap. Its gaps then grow slowly, and not with its losses.
+    pub(crate) const fn eagerly(self) -> Self {
+        Self { is_eager: true, gap_share: 16, ..self }
+    }
+
     /// Looks after each gap, until `is_over`, or until the time is spent or `deadline` is past.
     #[inline]
     pub(crate) fn until(
-        self,
+        mut self,
         deadline: Option<Instant>,
         mut is_over: impl FnMut() -> bool,
     ) -> bool {
-        self.race(deadline, || false, || is_over().then_some(true))
+        self.race(deadline, |_| false, || is_over().then_some(true))
     }
 
     /// Like `until`, for something that others want too. `attempt` returns whether it has won, or
     /// `None` if it saw nothing to try for. The gaps are longer after each loss.
     #[inline]
     pub(crate) fn race(
-        mut self,
+        &mut self,
         deadline: Option<Instant>,
-        mut must_stop: impl FnMut() -> bool,
+        mut must_stop: impl FnMut(&Self) -> bool,
         mut attempt: impl FnMut() -> Option<bool>,
     ) -> bool {
+        let mut skips_gap = self.is_eager;
         let (has_won, must_sleep) = loop {
             // Without a clock every deadline has passed, and asking would make a yield.
             if sys::HAS_CLOCK && has_passed(deadline) {
                 break (false, false);
-            } else if must_stop() || !self.pause() {
+            } else if must_stop(self) || !(core::mem::take(&mut skips_gap) || self.pause()) {
                 break (false, true);
             }
             match attempt() {
                 Some(true) => break (true, false),
-                Some(false) => self.spent = self.spent.saturating_mul(2).saturating_add(LOST_RACE),
-                None => {}
+                Some(false) if !self.is_eager => {
+                    self.spent = self.spent.saturating_mul(2).saturating_add(LOST_RACE)
+                }
+                _ => {}
             }
         };
         self.settle(must_sleep);
         has_won
     }
 
+    /// The sum of its gaps so far.
+    pub(crate) fn spent(&self) -> u64 {
+        self.spent
+    }
+
+    /// Whether the next gap is a pause, and not a yield or a sleep.
+    pub(crate) fn is_spinning(&self) -> bool {
+        self.spent < self.spin
+    }
+
     /// Waits for one gap. Returns `false` instead if it is time to sleep.
     #[inline(always)]
     pub(crate) fn pause(&mut self) -> bool {
-        if self.spent >= self.spin {
+        if !self.is_spinning() {
             return self.yields > 0 && self.yield_for_gap();
         }
         self.spent += sys::pause(self.gap());

@@ -46,6 +46,7 @@ pub(crate) struct Model {
     freezes: Option<usize>,
     paths: &'static [&'static str],
     pub(crate) spins: bool,
+    pub(crate) cpus: usize,
     pub(crate) advising: Advising,
     pub(crate) without_alarms: bool,
     pub(crate) longest_lag: Option<Duration>,
@@ -63,6 +64,7 @@ impl Model {
             freezes: None,
             paths: &[],
             spins: false,
+            cpus: 1,
             advising: Advising::AsShipped(0),
             without_alarms: false,
             longest_lag: None,
@@ -91,8 +93,18 @@ impl Model {
         Self { spins: true, advising: Advising::AsShipped(2), random, ..self }
     }
 
+    /// Every random draw is `random`.
+    pub(crate) fn random(self, random: u64) -> Self {
+        Self { random, ..self }
+    }
+
     pub(crate) fn advising(self, advising: Advising) -> Self {
         Self { spins: true, advising, ..self }
+    }
+
+    /// The machine has eight CPUs in two cache groups, so racers queue and heads call their crews.
+    pub(crate) fn on_many_cpus(self, advising: Advising) -> Self {
+        Self { cpus: 8, ..self.advising(advising) }
     }
 
     /// Runs the code for CPUs other than x86-64, which has fences and no alarms. An alarm would

@@ -61,6 +61,18 @@ fn a_crowd_mixes_operations_whatever_the_advice() {
 }
 
 #[test]
+fn a_crowd_mixes_operations_on_many_cpus() {
+    let model = Model::threads(12).on_many_cpus(Advising::AsShipped(u32::MAX));
+    every_mutex_operation::<Adaptive>(model.without_alarms());
+}
+
+#[test]
+fn a_crowd_mixes_operations_on_many_cpus_whatever_the_advice() {
+    let model = Model::threads(8).on_many_cpus(Advising::Anything(u32::MAX));
+    every_mutex_operation::<Tiny>(model.without_alarms());
+}
+
+#[test]
 fn a_crowd_passes_jobs_through_a_condvar() {
     const THREADS: usize = 12;
     Model::threads(THREADS).faults(8).without_alarms().must_reach(&["timeout"]).sample(

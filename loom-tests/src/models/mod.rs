@@ -1,6 +1,7 @@
 //! What must hold in every execution. `docs/guarantees.md` maps claims to models.
 
 mod around;
+mod calls;
 mod cas;
 mod condvar;
 mod controls;

@@ -152,7 +152,7 @@ fn race<P: Policy>(lock: &Lock<P>) -> bool {
 }
 
 /// How many kinds of advice there are.
-const KINDS: usize = 4;
+const KINDS: usize = 5;
 
 #[test]
 fn a_racer_cannot_take_a_reservation() {
@@ -262,11 +262,30 @@ fn a_head_that_times_out_does_not_renew_the_turn() {
 }
 
 #[test]
+fn a_turn_of_one_lock_does_not_lengthen_a_turn_of_another() {
+    Model::threads(3).preemptions(0).must_reach(&["sleep"]).check(
+        || [held::<TimeOnly>(), held()],
+        |mutexes, thread| {
+            settle();
+            if let Some(mutex) = mutexes.get(thread) {
+                // The second lock's turn begins as the first one's ends.
+                advance_clock(Duration::from_micros(500) * thread as u32);
+                return mutex.lock().add();
+            }
+            // SAFETY: the setup forgot both guards.
+            mutexes.iter().rev().for_each(|it| unsafe { it.force_unlock(Default::default()) });
+            assert!(mutexes[0].is_locked() && !mutexes[1].is_locked());
+        },
+        |_| (),
+    );
+}
+
+#[test]
 fn a_thread_stops_racing_after_retries_losses() {
     const BOUND: u32 = <Tiny>::RETRIES;
     Model::threads(2)
-        .preemptions(4)
-        .advising(Advising::Anything(3))
+        .preemptions(6)
+        .advising(Advising::AsShipped(2))
         .must_reach(&["the bound"])
         .check(
             || (Mutex::<Count, Tiny>::default(), Cell::new(false)),

@@ -85,7 +85,13 @@ pub(crate) fn has_other_cpus() -> bool {
 }
 
 pub(crate) fn cpus() -> usize {
-    1
+    world::with(|world| world.model.cpus)
+}
+
+/// Even threads are in one group, and odd ones in another.
+pub(crate) fn cache_group() -> u8 {
+    let group = || world::current().map_or(0, |thread| thread as u8 % 2);
+    if cpus() > 2 { group() } else { 0 }
 }
 
 pub(crate) fn forks() -> u32 {

@@ -47,6 +47,6 @@ pub mod futex {
 }
 
 /// The two CPUs of a calibration count as one group, wherever they are.
-pub fn cache_group() -> usize {
+pub fn cache_group() -> u8 {
     0
 }

@@ -105,11 +105,15 @@ pub(crate) fn random() -> u64 {
 }
 
 pub(crate) fn has_other_cpus() -> bool {
-    machine::with(|machine| machine.cores() > 1)
+    cpus() > 1
 }
 
-pub(crate) fn cache_group() -> usize {
-    machine::with(|machine| machine.current_core() / machine.profile.cores_per_group)
+pub(crate) fn cpus() -> usize {
+    machine::with(|machine| machine.cores())
+}
+
+pub(crate) fn cache_group() -> u8 {
+    machine::with(|machine| machine.current_core() / machine.profile.cores_per_group) as u8
 }
 
 pub(crate) fn forks() -> u32 {

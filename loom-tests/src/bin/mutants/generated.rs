@@ -10,10 +10,11 @@ use crate::Result;
 use crate::faults::{self, Mutant};
 
 /// The files that it is run on end in one of these.
-pub const FILES: [&str; 4] = ["/protocol.rs", "rwlock/queue.rs", "/slots.rs", "/waiting.rs"];
+pub const FILES: [&str; 5] =
+    ["/protocol.rs", "/racing.rs", "rwlock/queue.rs", "/slots.rs", "/waiting.rs"];
 
 /// Functions in those files that are not shipped.
-const ONLY_FOR_MODELS: &str = "has_counts_and_slots|is_reserved|take_row";
+const ONLY_FOR_MODELS: &str = "has_counts_and_slots|has_woken_early|is_reserved|take_row";
 
 pub fn mutants_of(root: &Path, file: &str, source: &str) -> Result<Vec<Mutant>> {
     let list = Command::new(env!("CARGO"))

@@ -1,0 +1,118 @@
+//! How a thread competes for the lock while it is not the head.
+//!
+//! Whatever the [`tactics`] advise, a racer takes only a lock that is not reserved. It stops
+//! after `RETRIES` lost races or [`MOST_LOOKS`] looks, and under strict order as soon as anyone
+//! has a ticket. Its wait in the [`spin_queue`](super::spin_queue) is limited in time.
+
+use core::cell::Cell;
+use std::time::Instant;
+
+use super::policy::Policy;
+use super::protocol::{ASKED, FREE, Lock, OFFERED, QUEUED, SATURATED};
+use super::spin_queue::{Racer, SpinQueues};
+use super::tactics::{self, Habit};
+use crate::sys;
+use crate::sys::atomic::Ordering::Relaxed;
+use crate::wait::{self, Spin};
+
+pub(super) const MOST_LOOKS: u32 = 64;
+
+/// How often the front racer of another group looks at the favoured queue, in nanoseconds. Each
+/// look costs that group two transfers.
+const GAP_OUT_OF_FAVOUR: u64 = 3_000;
+
+impl<P: Policy> Lock<P> {
+    /// How this thread should spin, now that this lock's holder has kept it out of something else.
+    pub(crate) fn spin(&self, is_timed: bool, must_yield: bool) -> Spin {
+        let (flags, habit) = (self.flags.load(Relaxed), Habit::of_this_thread());
+        tactics::race(flags, habit, is_timed, Self::IS_FIFO, must_yield || flags & SATURATED != 0)
+    }
+
+    /// Competes for the lock without a ticket. Returns whether it got it.
+    #[cold]
+    pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
+        self.race_as(Habit::of_this_thread(), true, deadline)
+    }
+
+    /// A thread that has a ticket should not yield, because it may become the head meanwhile.
+    pub(super) fn race_as(&self, habit: Habit, may_yield: bool, deadline: Option<Instant>) -> bool {
+        let flags = self.flags.load(Relaxed);
+        let spin = tactics::race(flags, habit, deadline.is_some(), Self::IS_FIFO, false);
+        let spin = if may_yield { spin } else { spin.yields(0) };
+        if P::RETRIES == 0 {
+            return false;
+        } else if Self::IS_FIFO || !spin.is_spinning() {
+            return self.poll(spin, habit, None, deadline);
+        } else if habit == Habit::Occasional && flags & (QUEUED | SATURATED) != 0 {
+            self.flags.fetch_or(ASKED, Relaxed);
+            return self.poll(spin, habit, None, deadline);
+        } else if sys::cpus() <= 2 {
+            return self.poll(spin, habit, None, deadline); // Only one racer can be running.
+        }
+        let racer = SpinQueues::of(self).join(sys::cache_group());
+        match wait_for_front(&racer, deadline) {
+            Front::AtOnce => self.poll(spin, habit, Some(racer), deadline),
+            // The racers behind depend on this one to keep the lock busy, so it does not back off.
+            Front::AfterOthers if !self.is_saturated() => {
+                self.poll(spin.eagerly(), habit, Some(racer), deadline)
+            }
+            Front::AfterOthers | Front::Never => false,
+        }
+    }
+
+    /// Looks at the lock after each gap of `spin`, and tries to take it when it is free.
+    fn poll(
+        &self,
+        mut spin: Spin,
+        habit: Habit,
+        mut racer: Option<Racer>,
+        deadline: Option<Instant>,
+    ) -> bool {
+        let (losses, mut looks) = (Cell::new(0), 0..MOST_LOOKS);
+        let (allowance, takes_offer) =
+            (wait::spin_allowance(), Cell::new(habit == Habit::Occasional));
+        let must_stop = |spin: &Spin| {
+            if !spin.is_spinning() {
+                racer = None; // It may lose its CPU, and must not hold up the others then.
+                takes_offer.set(true); // The yield gives the occasional caller its chance.
+            }
+            losses.get() == P::RETRIES
+                || (!spin.is_spinning() && spin.spent() >= allowance)
+                || (Self::IS_FIFO && self.has_tickets())
+                || looks.next().is_none_or(|look| sys::overrule(false, &[true, false], look))
+        };
+        let has_won = spin.race(deadline, must_stop, || {
+            let state = self.state.load(Relaxed);
+            let is_open = state == FREE || (state == OFFERED && takes_offer.get());
+            let has_won = is_open.then(|| self.take_unreserved(state))?;
+            losses.update(|losses| losses + u32::from(!has_won));
+            Some(has_won)
+        });
+        wait::charge_spinning(spin.spent());
+        has_won
+    }
+}
+
+/// When a racer came to the front of the favoured queue.
+enum Front {
+    AtOnce,
+    AfterOthers,
+    /// Its thread's allowance ran out first, or its deadline passed.
+    Never,
+}
+
+fn wait_for_front(racer: &Racer, deadline: Option<Instant>) -> Front {
+    let until = |spin: &mut Spin, is_met: fn(&Racer) -> bool| {
+        is_met(racer) || spin.race(deadline, |_| false, || is_met(racer).then_some(true))
+    };
+    let mut spin = Spin::always(wait::spin_allowance()).often();
+    let is_at_front = until(&mut spin, Racer::is_at_front);
+    spin = spin.gaps(GAP_OUT_OF_FAVOUR, u64::MAX);
+    let may_look = is_at_front && until(&mut spin, Racer::claim_favour);
+    wait::charge_spinning(spin.spent());
+    match (may_look, spin.spent()) {
+        (false, _) => Front::Never,
+        (true, 0) => Front::AtOnce,
+        (true, _) => Front::AfterOthers,
+    }
+}
