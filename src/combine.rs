@@ -1,46 +1,50 @@
-//! Flat combining: batch the work behind one owner.
+//! Flat combining: the thread that has the data runs the closures of those that want it.
 //!
-//! A caller that cannot get the lock cheaply leaves its closure in a queue and
-//! sleeps. Only the head of that queue waits for the lock. When it has it, it runs
-//! a batch of closures from the front, its own first, and then wakes their callers
-//! and the new head. So one hand-over of the lock serves a whole batch.
+//! A caller that finds the lock held posts a request in a slot, and then races for the lock as
+//! for any mutex. Whoever wins a race runs the requests that it finds. The mutex decides how many
+//! threads race and which ones sleep, so the requests come from CPUs that share a cache.
 //!
-//! | a request is    | its caller                                          |
-//! | --------------- | --------------------------------------------------- |
-//! | behind the head | sleeps                                              |
-//! | the head        | waits for the lock, and then runs a batch           |
-//! | in a batch      | sleeps until the batch has run and the lock is free |
+//! | a request is | its caller                                                        |
+//! | ------------ | ----------------------------------------------------------------- |
+//! | posted       | races, and withdraws it when it wins or before it draws a ticket  |
+//! | withdrawn    | runs its own closure, once it has the lock                        |
+//! | taken        | waits until the closure has run and its runner has unlocked       |
 //!
 //! Invariants:
 //!
 //! 1. A closure runs only under the lock, and so do all other uses of the data.
-//! 2. Only the head takes requests out of the queue, so each closure runs once.
-//! 3. A caller is woken exactly once: either its closure has run, or it is the head.
-//!    It keeps its closure and its ticket alive until then.
+//! 2. Whoever swaps a request out of its slot runs it, so each closure runs once.
+//! 3. The caller of a request that was taken keeps it alive until its signal is raised.
+//! 4. Requests are posted and taken only while `forks` is this process's count. Others may have
+//!    come from threads that a fork has left behind.
 
 use core::fmt;
 use core::mem::DropGuard;
 use core::panic::AssertUnwindSafe;
-use core::pin::pin;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use std::panic::{catch_unwind, resume_unwind};
 
 use crate::mutex::{Adaptive, Lock};
 use crate::stats::{Caller, Kind, Wait};
+use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sys::atomic::{AtomicPtr, AtomicU32};
 use crate::sys::{self, UnsafeCell};
-use crate::ticket::{self, Latched, Place, Queue};
-use crate::wait::CONCURRENT_WAKES;
+use crate::thread_number;
+use crate::ticket::Latched;
+use crate::wait::{Awaited, REPLY_NANOS, Signal, Spin, YIELDS_PER_SLEEP};
 
-/// The most closures that one thread runs at a time: its own, and those of as
-/// many callers as can usefully be woken together.
-const BATCH: usize = CONCURRENT_WAKES + 1;
+/// They fill a cache line, which is enough for the threads that the mutex lets race.
+const SLOTS: usize = sys::for_speed(sys::shrunk_to_two(8));
 
-/// Data that threads change by handing over closures, which whichever thread owns
-/// the data runs in a batch.
+/// Data that threads change by handing over closures. A thread that gets the data runs the
+/// closures of those that are waiting for it, so the data stays in one CPU's cache.
 ///
-/// It is starvation-free: waiting closures run in order of arrival, and each batch
-/// waits for the lock as a [`Mutex`](crate::Mutex) would. No thread runs more than
-/// eight besides its own, waiters sleep, and on Linux nothing allocates.
+/// It pays when many cores bring short operations that each write several cache lines. Otherwise
+/// it is about as fast as a [`Mutex`](crate::Mutex), and it adds up to 256 bytes to `T`.
+///
+/// It is starvation-free: a closure that nobody runs within microseconds waits for the lock with
+/// the mutex's bound. No call runs more than eight closures besides its own, and on Linux nothing
+/// allocates. Calls that overlap may take effect in any order.
 ///
 /// ```
 /// use breakstep::combine::Combiner;
@@ -62,10 +66,12 @@ const BATCH: usize = CONCURRENT_WAKES + 1;
 /// thread. So it must fit in the smallest stack among the callers. It sees that
 /// thread's id, name, thread-locals, priority and credentials, and a
 /// [`ReentrantMutex`](crate::ReentrantMutex) takes it for that thread. If it forks,
-/// the child has only that thread.
+/// the child has only that thread, and must start no other before the closure has returned.
 ///
 /// The [limits of `Mutex`](crate::Mutex#limits) apply too.
+#[repr(C)]
 pub struct Combiner<T> {
+    requests: Requests,
     lock: Lock<Adaptive>,
     data: UnsafeCell<T>,
 }
@@ -73,26 +79,49 @@ pub struct Combiner<T> {
 // SAFETY: the lock lends the data to one thread at a time.
 unsafe impl<T: Send> Sync for Combiner<T> {}
 
-struct Request {
-    /// Points to a [`Closure`] on its caller's stack.
-    closure: NonNull<()>,
-    /// Written before the signal is raised. If unset, the signal means "you are head".
-    is_done: Latched<bool>,
+#[repr(C, align(128))] // Racers look at the lock's cache line, and should not take this one with it.
+struct Requests {
+    slots: [AtomicPtr<Request>; SLOTS],
+    /// See invariant 4. Only a holder of the lock changes it.
+    forks: AtomicU32,
 }
 
-// SAFETY: `apply` demands a closure that is `Send`, and one thread calls it.
-unsafe impl Sync for Request {}
+struct Request {
+    /// Points to a [`Closure`] on its caller's stack.
+    closure: Latched<NonNull<()>>,
+    is_done: Signal,
+}
 
 type Closure<'a, T> = &'a mut (dyn FnMut(&mut T) + Send);
+
+/// The requests that a holder has run. Their callers go on when this is dropped, and may then
+/// free the combiner.
+struct Served {
+    requests: [*mut Request; SLOTS],
+    forks: u32,
+}
+
+impl Served {
+    /// Ends early if a closure forks, because the child has none of the callers.
+    fn iter(&self) -> impl Iterator<Item = *mut Request> {
+        self.requests.into_iter().filter(|it| !it.is_null() && self.forks == sys::forks())
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        // SAFETY: invariant 3.
+        self.iter()
+            .for_each(|request| drop(unsafe { Signal::raise(&raw const (*request).is_done) }));
+    }
+}
 
 impl<T> Combiner<T> {
     /// Wraps `data`.
     pub const fn new(data: T) -> Self {
-        Self { lock: Lock::new(), data: UnsafeCell::new(data) }
-    }
-
-    fn requests(&self) -> Queue<Request> {
-        Queue::of(&self.lock)
+        let slots = [const { AtomicPtr::new(ptr::null_mut()) }; _];
+        let requests = Requests { slots, forks: AtomicU32::new(0) };
+        Self { requests, lock: Lock::new(), data: UnsafeCell::new(data) }
     }
 
     /// Has `action` run on the data, and returns its result.
@@ -103,76 +132,119 @@ impl<T> Combiner<T> {
     #[inline]
     #[track_caller]
     pub fn apply<R: Send>(&self, action: impl FnOnce(&mut T) -> R + Send) -> R {
-        if !self.lock.lock_at_once() {
-            let mut wait = Wait::begin(Caller::get(), Kind::Mutex);
-            if !wait.during(|| self.lock.race(None)) {
-                return wait.during(|| self.delegate(action));
-            }
+        if self.lock.lock_at_once() {
+            // SAFETY: it has just been locked.
+            unsafe { self.run_and_unlock(action) }
+        } else {
+            self.apply_contended(Caller::get(), action)
         }
-        // SAFETY: it was locked just above.
+    }
+
+    /// # Safety
+    ///
+    /// The caller holds the lock.
+    #[inline]
+    unsafe fn run_and_unlock<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: the caller's promise.
         let _unlock = DropGuard::new(&self.lock, |lock| unsafe { lock.unlock() });
-        // SAFETY: we hold the lock.
+        // SAFETY: as above.
         self.data.with_mut(|data| action(unsafe { &mut *data }))
     }
 
     #[cold]
-    pub(crate) fn delegate<R: Send>(&self, action: impl FnOnce(&mut T) -> R + Send) -> R {
-        let (mut action, mut outcome) = (Some(action), None);
-        self.submit(&mut |data| {
-            outcome = action.take().map(|action| catch_unwind(AssertUnwindSafe(|| action(data))));
+    pub(crate) fn apply_contended<R: Send>(
+        &self,
+        caller: Caller,
+        action: impl FnOnce(&mut T) -> R + Send,
+    ) -> R {
+        let (mut action, mut result, mut wait) =
+            (Some(action), None, Wait::begin(caller, Kind::Mutex));
+        let served = wait.during(|| {
+            self.submit(&mut |data| {
+                result =
+                    action.take().map(|action| catch_unwind(AssertUnwindSafe(|| action(data))));
+            })
         });
-        outcome.expect("a request is served once").unwrap_or_else(|panic| resume_unwind(panic))
+        let result = match action {
+            // SAFETY: nobody has run the closure, so `submit` has locked.
+            Some(action) => Ok(unsafe { self.run_and_unlock(action) }),
+            None => result.expect("a closure that has been taken has run"),
+        };
+        drop(served);
+        result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    /// Returns once `closure`, which must not unwind, has run.
-    fn submit(&self, mut closure: Closure<'_, T>) {
-        let place = pin!(Place::new(Request {
-            closure: NonNull::from(&mut closure).cast(),
-            is_done: Latched::new(false),
-        }));
-        let ticket = place.into_ref();
-        if !ticket.join(&mut self.requests()) {
-            ticket.signal.wait(None);
-        }
-        if !ticket.data.is_done.get() {
-            self.serve_batch();
-        }
-        // SAFETY: a head has taken it out, and has woken us if it was another thread.
-        unsafe { ticket.note_moved_to(None) };
-    }
-
-    /// The caller is the head, and so the only thread that takes requests out.
-    fn serve_batch(&self) {
-        // It queues without trying first, because a waiter in the lock's queue leaves a busy
-        // holder undisturbed, whereas a racer takes its cache line.
-        self.lock.lock_in_queue(false, None);
-        let mut queue = self.requests();
-        let batch: [_; BATCH] = core::array::from_fn(|_| queue.pop());
-        let next_head = queue.head().map(NonNull::from);
-        drop(queue);
-        let forks = sys::forks();
-
-        // SAFETY: we hold the lock. Each caller waits until its ticket is woken,
-        // and the next head's ticket stays in the queue until that head runs. That is
-        // not so after a closure has forked, and then we touch no more tickets.
-        unsafe {
-            for ticket in batch.iter().flatten() {
-                let request = &ticket.as_ref().data;
-                self.data
-                    .with_mut(|data| request.closure.cast::<Closure<'_, T>>().as_mut()(&mut *data));
-                if sys::forks() != forks {
-                    return self.lock.unlock();
-                }
-                request.is_done.set(true);
+    /// Returns once another thread has run `closure`, which must not unwind. Or else it returns
+    /// with the lock held, and with any requests that it has run.
+    fn submit(&self, mut closure: Closure<'_, T>) -> Option<Served> {
+        let request =
+            Request { closure: Latched::new(NonNull::dangling()), is_done: Signal::new() };
+        request.closure.set(NonNull::from(&mut closure).cast());
+        let (ours, mut slot) = (ptr::from_ref(&request).cast_mut(), None);
+        let has_lock = self.lock.race_until(&request.is_done, || slot = self.post(ours));
+        let withdraw =
+            |slot: &AtomicPtr<_>| slot.compare_exchange(ours, ptr::null_mut(), Relaxed, Relaxed);
+        let is_taken =
+            slot.is_some_and(|slot| request.is_done.is_raised() || withdraw(slot).is_err());
+        // SAFETY: it has won the race.
+        let served = has_lock.then(|| unsafe { self.serve() });
+        if !is_taken {
+            if !has_lock {
+                // The mutex times this section to judge its load, so it serves nobody else.
+                self.lock.lock_in_queue(false, None);
             }
-            self.lock.unlock();
-            batch
-                .into_iter()
-                .skip(1)
-                .chain([next_head])
-                .flatten()
-                .for_each(|ticket| ticket::wake(ticket));
+            return served;
         }
+        if let Some(served) = served {
+            // SAFETY: as above.
+            unsafe { self.lock.unlock() };
+            if served.forks != sys::forks() {
+                return None; // Its runner, which ran it before unlocking, is not in this process.
+            }
+        }
+        request
+            .is_done
+            .spin_and_wait(Spin::new(Awaited::Unlock, REPLY_NANOS, YIELDS_PER_SLEEP), None);
+        None
+    }
+
+    /// Returns the slot that `request` is now in, if one was free.
+    fn post(&self, request: *mut Request) -> Option<&AtomicPtr<Request>> {
+        let Requests { slots, forks } = &self.requests;
+        // Acquire pairs with the Release in `serve`, so that the slots are not emptied after this.
+        (forks.load(Acquire) == sys::forks()).then_some(())?;
+        let (earlier, later) = slots.split_at(thread_number::get().checked_rem(SLOTS)?);
+        // Release pairs with the Acquire in `serve`.
+        let fill = |slot: &&AtomicPtr<_>| {
+            slot.compare_exchange(ptr::null_mut(), request, Release, Relaxed).is_ok()
+        };
+        later.iter().chain(earlier).find(fill)
+    }
+
+    /// Runs the requests that are posted.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the lock.
+    unsafe fn serve(&self) -> Served {
+        let (slots, forks) = (&self.requests.slots, sys::forks());
+        if self.requests.forks.load(Relaxed) != forks {
+            slots.iter().for_each(|slot| slot.store(ptr::null_mut(), Relaxed));
+            self.requests.forks.store(forks, Release);
+        }
+        // It takes them all first, before a new request takes their cache line away.
+        let requests = slots.each_ref().map(|slot| match slot.load(Relaxed).is_null() {
+            true => ptr::null_mut(),
+            false => slot.swap(ptr::null_mut(), Acquire),
+        });
+        let served = Served { requests, forks };
+        for request in served.iter() {
+            // SAFETY: the caller's promise, and invariants 2 to 4.
+            self.data.with_mut(|data| unsafe {
+                (*request).closure.get().cast::<Closure<'_, T>>().as_mut()(&mut *data)
+            });
+        }
+        served
     }
 
     /// The data, which nobody else can be using.
@@ -195,7 +267,7 @@ impl<T: Default> Default for Combiner<T> {
 
 impl<T> fmt::Debug for Combiner<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let waiting = self.requests().tickets().count();
+        let waiting = self.lock.count_tickets();
         f.debug_struct("Combiner").field("waiting", &waiting).finish_non_exhaustive()
     }
 }

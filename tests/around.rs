@@ -120,6 +120,8 @@ mod ordered {
 }
 
 mod combine {
+    use std::sync::atomic::AtomicUsize;
+
     use breakstep::combine::Combiner;
 
     use super::*;
@@ -140,33 +142,40 @@ mod combine {
     }
 
     #[test]
-    fn closures_run_in_order_in_bounded_batches_and_panics_go_home() {
-        let (log, is_held) = (&Combiner::new(Vec::new()), AtomicBool::new(false));
-        let waiting = || only_number(&format!("{log:?}"));
+    fn a_closure_that_another_thread_runs_sends_its_result_or_its_panic_home() {
+        let (count, was_delegated) = (Combiner::new(0), AtomicBool::new(false));
+        let calls = AtomicUsize::new(0);
         thread::scope(|scope| {
-            scope.spawn(|| {
-                log.apply(|_| {
-                    is_held.store(true, SeqCst);
-                    eventually(|| waiting() == 20);
+            for _ in 0..8 {
+                scope.spawn(|| {
+                    let caller = thread::current().id();
+                    for round in
+                        (0_usize..).take_while(|&it| it < 300 || !was_delegated.load(SeqCst))
+                    {
+                        let action = |count: &mut usize| {
+                            *count += 1;
+                            thread::yield_now();
+                            let panics = round % 3 == 0;
+                            was_delegated
+                                .fetch_or(panics && thread::current().id() != caller, SeqCst);
+                            if panics {
+                                resume_unwind(Box::new((caller, round)))
+                            } else {
+                                (caller, round)
+                            }
+                        };
+                        let outcome = catch_unwind(AssertUnwindSafe(|| count.apply(action)));
+                        let outcome = outcome.map_err(|panic| *panic.downcast().unwrap());
+                        assert_eq!(
+                            outcome,
+                            if round % 3 == 0 { Err((caller, round)) } else { Ok((caller, round)) }
+                        );
+                        calls.fetch_add(1, SeqCst);
+                    }
                 });
-            });
-            let callers = Vec::from_iter((0..20).map(|caller| {
-                eventually(|| is_held.load(SeqCst) && waiting() == caller);
-                scope.spawn(move || {
-                    log.apply(|log| {
-                        log.push((caller, thread::current().id()));
-                        if caller % 3 == 0 { resume_unwind(Box::new(caller)) } else { caller }
-                    })
-                })
-            }));
-            for (caller, thread) in callers.into_iter().enumerate() {
-                let outcome = thread.join().map_err(|panic| *panic.downcast::<usize>().unwrap());
-                assert_eq!(outcome, if caller % 3 == 0 { Err(caller) } else { Ok(caller) });
             }
         });
-        let log = log.apply(std::mem::take);
-        assert!(log.iter().map(|&(caller, _)| caller).eq(0..20));
-        assert_eq!(Vec::from_iter(log.chunk_by(|a, b| a.1 == b.1).map(<[_]>::len)), [9, 9, 2]);
+        assert_eq!(count.into_inner(), calls.into_inner());
     }
 
     #[test]

@@ -22,13 +22,24 @@ const WAITERS: usize = 4;
 
 /// Returns whether this is the child. The parent waits for it, and expects success.
 fn fork() -> bool {
+    let is_child = fork_and_keep_stacks();
+    if is_child {
+        wipe_old_stacks();
+    }
+    is_child
+}
+
+/// New threads take over the stacks of the old, and wipe their tickets.
+fn wipe_old_stacks() {
+    on_threads(4 * WAITERS, |_| std::hint::black_box([0xA5_u8; 1 << 16]).len());
+}
+
+fn fork_and_keep_stacks() -> bool {
     // SAFETY: glibc lets the child allocate and start threads, and it ends in `finish`.
     unsafe {
         let (child, mut status) = (libc::fork(), -1);
         if child == 0 {
             libc::alarm(FOREVER.as_secs() as u32);
-            // New threads take over the stacks of the old, and wipe their tickets.
-            on_threads(4 * WAITERS, |_| std::hint::black_box([0xA5_u8; 1 << 16]).len());
             return true;
         }
         libc::waitpid(child, &mut status, 0);
@@ -187,20 +198,35 @@ fn a_child_forgets_the_waiters_of_a_combiner() {
 fn a_closure_that_forks_ends_its_batch_in_the_child() {
     in_own_process(|| {
         // Not on this thread's stack, which the child will not have.
-        let count: &_ = Box::leak(Box::new(Combiner::new(0)));
-        let waiting = || only_number(&format!("{count:?}"));
+        let (count, has_forked): &(_, AtomicBool) =
+            Box::leak(Box::new((Combiner::new(0), false.into())));
+        let parent = std::process::id();
         thread::scope(|scope| {
-            count.apply(|_| {
+            for _ in 0..WAITERS {
                 scope.spawn(|| {
-                    if count.apply(|_| fork()) {
-                        finish(|| assert_eq!(count.apply(|count| *count), 0));
+                    let caller = thread::current().id();
+                    while !has_forked.load(SeqCst) {
+                        count.apply(|count| {
+                            thread::yield_now();
+                            let is_delegated = thread::current().id() != caller;
+                            if is_delegated && std::process::id() != parent {
+                                *count += 1;
+                            } else if is_delegated && !has_forked.swap(true, SeqCst) {
+                                fork_and_keep_stacks();
+                            }
+                        });
+                    }
+                    if std::process::id() != parent {
+                        finish(|| {
+                            wipe_old_stacks();
+                            // Until they are thrown away, the parent's requests are still posted.
+                            add_together(|add| count.apply(add));
+                            assert_eq!(count.apply(|count| *count), 400);
+                        });
                     }
                 });
-                eventually(|| waiting() == 1);
-                spawn_sleepers(scope, || count.apply(|count| *count += 1));
-            });
+            }
         });
-        assert_eq!(count.apply(|count| *count), WAITERS);
     });
 }
 

@@ -11,6 +11,7 @@ mod loads {
     pub mod tasks;
 }
 
+use std::fs;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use clap::{Parser, ValueEnum};
 use harness::flags::{count, duration, share};
 use harness::{Cell, Method, Role, Row};
+use itertools::Itertools;
 use loads::cas::{Against, Updating};
 use loads::locks::Counting;
 use loads::rwlocks::Mixed;
@@ -32,8 +34,9 @@ struct Options {
     /// What the threads contend for
     #[arg(long, value_enum, ignore_case = true, default_value_t = Load::Mutex)]
     load: Load,
-    /// Numbers of threads, or of tasks for an async load, up to 4096
-    #[arg(long, visible_alias = "tasks", value_delimiter = ',', default_value = "1,2,8,64", value_parser = count(1..=4096))]
+    /// Numbers of threads, or of tasks for an async load, up to 4096 [default: up to this
+    /// machine's CPUs, and four for each]
+    #[arg(long, visible_alias = "tasks", value_delimiter = ',', value_parser = count(1..=4096))]
     threads: Vec<usize>,
     /// Times inside the lock or update, such as 20ns or 1.5us, up to 10ms
     #[arg(long, value_delimiter = ',', default_value = "0", value_parser = work)]
@@ -96,6 +99,23 @@ fn or<'a, T>(given: &'a [T], default: &'a [T]) -> &'a [T] {
     if given.is_empty() { default } else { given }
 }
 
+/// Numbers of threads up to `cpus`, and then beyond. They are few, so that a run takes under a minute.
+fn sweep(cpus: usize) -> Vec<usize> {
+    let below = [1, 2, 8, 32].into_iter().filter(|&threads| threads < cpus);
+    below.chain([cpus, 4 * cpus]).collect()
+}
+
+/// The lists of CPUs that share their last cache, from the same files as the mutex reads.
+fn cache_groups() -> String {
+    let list = |cpu| {
+        fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/cache/index3/shared_cpu_list"))
+    };
+    match (0..1024).flat_map(list).unique().map(|list| format!("[{}]", list.trim())).join(" ") {
+        groups if groups.is_empty() => "unknown".into(),
+        groups => groups,
+    }
+}
+
 impl Options {
     fn cells(&self) -> Result<Vec<Cell>, &'static str> {
         use Load::{AsyncMutex, AsyncRwlock, AsyncSemaphore, Mutex, Rwlock};
@@ -116,6 +136,7 @@ impl Options {
         if self.time < 2 * (longest(&self.inside) + longest(&self.outside)) {
             return Err("--time is too short to measure: it must fit --inside and --outside twice");
         }
+        let sweep = sweep(std::thread::available_parallelism().map_or(1, usize::from));
         let combinations = itertools::iproduct!(
             or(&self.writes, &[0.001]),
             or(&self.awaits, &[0.01]),
@@ -123,7 +144,7 @@ impl Options {
             &self.locks,
             &self.inside,
             &self.outside,
-            &self.threads
+            or(&self.threads, &sweep)
         );
         let cell = |(&writes, &awaits, &permits, &locks, &inside, &outside, &threads)| {
             let tasks = |shared| Tasks { shared, awaits, inside, outside }.cell(threads);
@@ -161,6 +182,7 @@ impl Options {
         }
         writeln!(out, "{}", harness::verdict(&rows))?;
         let cpu = harness::cpu()?;
+        writeln!(out, "CPUs that share a cache: {}.", cache_groups())?;
         writeln!(
             out,
             "Measured on {cpu}. More threads than that test scheduling, not cache traffic."
@@ -197,6 +219,11 @@ mod tests {
         assert_eq!(options.inside, [Duration::from_nanos(1500); 8]);
         assert_eq!(parse("--inside 0.0").unwrap().inside, [Duration::ZERO]);
         assert_eq!(options.time, Duration::from_millis(500));
+    }
+
+    #[test]
+    fn the_default_threads_go_up_to_the_cpus_and_beyond() {
+        assert_eq!((sweep(2), sweep(64)), (vec![1, 2, 8], vec![1, 2, 8, 32, 64, 256]));
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod shipped;
 mod calibrate;
 mod cell;
 mod machine;
+mod many_cores;
 mod measure;
 mod native;
 mod profile;

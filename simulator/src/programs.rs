@@ -76,7 +76,7 @@ fn combine(cell: &Cell) -> Sample {
     // SAFETY: all the threads of a run are coroutines of one OS thread.
     unsafe impl Send for Caller<'_, '_> {}
 
-    let combiner = Rc::new(CachePadded::new(Combiner::new(Data::new(cell))));
+    let combiner = Rc::new(Combiner::new(Data::new(cell)));
     run(cell, move |thread: &mut Thread| {
         let caller = &mut Caller(thread);
         combiner.apply(move |data| data.change({ caller }.0));

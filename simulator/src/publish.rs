@@ -3,23 +3,25 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use harness::{Plot, Role, Row, Scale, fill_in, markdown};
+use harness::{Plot, Role, Row, Scale, Spread, fill_in, markdown};
 use itertools::{Itertools, iproduct};
+use rayon::prelude::*;
 
 use crate::calibrate::{Comparison, TOLERANCE};
 use crate::cell::Cell;
+use crate::many_cores;
 use crate::measure::median;
 
 const CORES: [usize; 7] = [2, 4, 8, 16, 32, 64, 128];
-const PROFILES: [&str; 3] = ["intel", "amd", "arm"];
+pub const PROFILES: [&str; 3] = ["intel", "amd", "arm"];
 /// Nanoseconds inside and outside, and threads for each core.
 type Work = (u64, u64, usize);
 const WORK: [Work; 5] = [(0, 0, 1), PLOTTED, (100, 1_000, 4), (200, 20_000, 1), (5_000, 50_000, 1)];
 const PLOTTED: Work = (50, 500, 1);
 /// A plot has eight colours.
-const NOT_PLOTTED: [&str; 2] = ["ticket", "spin-yield-park"];
+const NOT_PLOTTED: [&str; 3] = ["ticket", "spin-yield-park", "test-and-test-and-set 300ns"];
 
-fn docs(file: &str) -> PathBuf {
+pub fn docs(file: &str) -> PathBuf {
     PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), "../docs", file])
 }
 
@@ -29,11 +31,15 @@ fn share_close(cells: &[&Comparison]) -> String {
 
 fn calibration_table(all: &[Comparison]) -> String {
     type Group = (&'static str, fn(&Comparison) -> bool);
-    let groups: [Group; 6] = [
+    let groups: [Group; 7] = [
         ("all", |_| true),
         ("breakstep", |it| it.contender == "breakstep"),
         ("mutexes, a core for each thread", |it| {
             it.load.starts_with("mutex") && it.threads + it.busy <= 2
+        }),
+        ("of those, the ticket, MCS and cohort locks", |it| {
+            ["ticket", "mcs", "cohort"].contains(&it.contender.as_str())
+                && it.threads + it.busy <= 2
         }),
         ("mutexes, more threads than cores", |it| it.threads > 2 && it.busy == 0),
         ("mutexes, beside busy threads", |it| it.busy > 0),
@@ -43,20 +49,21 @@ fn calibration_table(all: &[Comparison]) -> String {
         let cells = Vec::from_iter(all.iter().filter(|it| is_in(it)));
         let errors = cells.iter().map(|it| (it.ratio() - 1.0).abs());
         let error = format!("{:.0}%", 100.0 * median(errors.collect()));
-        vec![name.into(), cells.len().to_string(), share_close(&cells), error]
+        let bias = Spread::of(cells.iter().map(|it| it.ratio())).map_or(1.0, |it| it.mean);
+        vec![name.into(), cells.len().to_string(), share_close(&cells), error, format!("{bias:.2}")]
     };
     let close = format!("within {}%", TOLERANCE * 100.0);
-    markdown(&["cells", "count", &close, "median error"], groups.map(row), 1)
+    markdown(&["cells", "count", &close, "median error", "simulated / real"], groups.map(row), 1)
 }
 
 /// The rows for each number of cores.
 fn sweep(load: &str, profile: &str, (inside, outside, per_core): Work) -> Vec<Vec<Row>> {
     let cell = |cores: usize| {
         let machine = format!("--profile {profile} --cores {cores} --threads {}", cores * per_core);
-        let work = format!("--load {load} --inside {inside} --outside {outside} --time 100ms");
+        let work = format!("--load {load} --inside {inside} --outside {outside} --time 40ms");
         Cell::from_flags(&format!("{machine} {work}")).simulate(|_| true)
     };
-    CORES.map(cell).into()
+    CORES.into_par_iter().with_max_len(1).map(cell).collect()
 }
 
 fn plots(load: &str, sweep: &[Vec<Row>], trust: &str) -> io::Result<()> {
@@ -108,12 +115,37 @@ fn rwlock_table() -> String {
     markdown(&titles, iproduct!(["0%", "0.01%", "1%", "50%"], PROFILES).map(row), 2)
 }
 
+/// How the futex lock compares with two others in public measurements, and in simulation.
+fn public_table() -> String {
+    const LOCK_BENCH: &str = "--cores 32 --inside 2 --outside 5 --locks";
+    const STEPS: &str = "--inside 10 --outside 10 --cores";
+    let cases = [
+        ("parking_lot issue 418", "Xeon 8580; 32 threads, 2 locks", LOCK_BENCH, 2, "3.6", "1.4"),
+        ("parking_lot issue 201", "2 × Xeon E5-2690 v3; the same", LOCK_BENCH, 2, "2.9", "1.2"),
+        ("parking_lot issue 201", "the same, with 64 locks", LOCK_BENCH, 64, "0.6", "0.6"),
+        ("parking_lot issue 338", "i7-10750H; 6 threads", STEPS, 6, "0.8", "-"),
+        ("parking_lot issue 338", "i9-10980XE; 9 threads", STEPS, 9, "1.8", "-"),
+        ("parking_lot issue 338", "i9-10980XE; 18 threads", STEPS, 18, "17", "-"),
+    ];
+    let row =
+        |(source, machine, flags, last, parked, spinning): (&str, &str, &str, u32, &str, &str)| {
+            let cell = Cell::from_flags(&format!("--time 5ms {flags} {last}"));
+            let [futex, parks, spins] = ["futex", "spin-yield-park", "test-and-test-and-set 0ns"]
+                .map(|name| cell.simulate(|it| it == name)[0].mops);
+            let both = |real, other: f64| format!("{real} / {:.1}", futex / other);
+            vec![source.into(), machine.into(), both(parked, parks), both(spinning, spins)]
+        };
+    markdown(&["source", "machine and load", "× parking_lot", "× a spin lock"], cases.map(row), 2)
+}
+
 pub fn run() -> io::Result<()> {
     let mut page = fs::read_to_string(docs("simulation.md"))?;
     let calibration: Vec<Comparison> = harness::read_csv(&docs("results/calibration.csv"))?;
     fill_in(&mut page, "calibration", &calibration_table(&calibration))?;
     let close = share_close(&calibration.iter().collect_vec());
     let trust = format!("on 2 real cores, {close} within {}%", TOLERANCE * 100.0);
+    fill_in(&mut page, "public", &public_table())?;
+    many_cores::fill_in_tables(&mut page)?;
     fill_in(&mut page, "rwlock", &rwlock_table())?;
     for load in ["mutex", "cas"] {
         let (mut table, mut all) = (Vec::new(), Vec::new());

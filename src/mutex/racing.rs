@@ -13,13 +13,30 @@ use super::spin_queue::{Racer, SpinQueues};
 use super::tactics::{self, Habit};
 use crate::sys;
 use crate::sys::atomic::Ordering::Relaxed;
-use crate::wait::{self, Spin};
+use crate::wait::{self, Signal, Spin};
 
 pub(super) const MOST_LOOKS: u32 = 64;
 
 /// How often the front racer of another group looks at the favoured queue, in nanoseconds. Each
 /// look costs that group two transfers.
 const GAP_OUT_OF_FAVOUR: u64 = 3_000;
+
+/// What ends a race early.
+#[derive(Clone, Copy)]
+pub(super) struct Limits<'a> {
+    deadline: Option<Instant>,
+    stop: Option<&'a Signal>,
+}
+
+impl Limits<'_> {
+    pub(super) fn until(deadline: Option<Instant>) -> Self {
+        Self { deadline, stop: None }
+    }
+
+    fn is_stopped(self) -> bool {
+        self.stop.is_some_and(Signal::is_raised)
+    }
+}
 
 impl<P: Policy> Lock<P> {
     /// How this thread should spin, now that this lock's holder has kept it out of something else.
@@ -28,33 +45,47 @@ impl<P: Policy> Lock<P> {
         tactics::race(flags, habit, is_timed, Self::IS_FIFO, must_yield || flags & SATURATED != 0)
     }
 
-    /// Competes for the lock without a ticket. Returns whether it got it.
+    /// Competes for the lock without a ticket, and returns whether it got it. It gives up if `stop`
+    /// is raised. It calls `on_spinning` first, if it will spin for long and its group is favoured.
     #[cold]
+    #[allow(dead_code, reason = "only an optional feature needs it")]
+    pub(crate) fn race_until(&self, stop: &Signal, on_spinning: impl FnOnce()) -> bool {
+        let habit = Habit::of_this_thread();
+        if !self.is_saturated()
+            && (sys::cpus() <= 2 || SpinQueues::of(self).favours(sys::cache_group()))
+        {
+            on_spinning();
+        }
+        self.race_as(habit, true, Limits { deadline: None, stop: Some(stop) })
+    }
+
+    /// Lets a model run all of `lock` that comes between the first try and a ticket.
+    #[cfg(feature = "model")]
     pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
-        self.race_as(Habit::of_this_thread(), true, deadline)
+        self.race_as(Habit::of_this_thread(), true, Limits::until(deadline))
     }
 
     /// A thread that has a ticket should not yield, because it may become the head meanwhile.
-    pub(super) fn race_as(&self, habit: Habit, may_yield: bool, deadline: Option<Instant>) -> bool {
+    pub(super) fn race_as(&self, habit: Habit, may_yield: bool, limits: Limits<'_>) -> bool {
         let flags = self.flags.load(Relaxed);
-        let spin = tactics::race(flags, habit, deadline.is_some(), Self::IS_FIFO, false);
+        let spin = tactics::race(flags, habit, limits.deadline.is_some(), Self::IS_FIFO, false);
         let spin = if may_yield { spin } else { spin.yields(0) };
         if P::RETRIES == 0 {
             return false;
         } else if Self::IS_FIFO || !spin.is_spinning() {
-            return self.poll(spin, habit, None, deadline);
+            return self.poll(spin, habit, None, limits);
         } else if habit == Habit::Occasional && flags & (QUEUED | SATURATED) != 0 {
             self.flags.fetch_or(ASKED, Relaxed);
-            return self.poll(spin, habit, None, deadline);
+            return self.poll(spin, habit, None, limits);
         } else if sys::cpus() <= 2 {
-            return self.poll(spin, habit, None, deadline); // Only one racer can be running.
+            return self.poll(spin, habit, None, limits); // Only one racer can be running.
         }
         let racer = SpinQueues::of(self).join(sys::cache_group());
-        match wait_for_front(&racer, deadline) {
-            Front::AtOnce => self.poll(spin, habit, Some(racer), deadline),
+        match wait_for_front(&racer, limits) {
+            Front::AtOnce => self.poll(spin, habit, Some(racer), limits),
             // The racers behind depend on this one to keep the lock busy, so it does not back off.
             Front::AfterOthers if !self.is_saturated() => {
-                self.poll(spin.eagerly(), habit, Some(racer), deadline)
+                self.poll(spin.eagerly(), habit, Some(racer), limits)
             }
             Front::AfterOthers | Front::Never => false,
         }
@@ -66,7 +97,7 @@ impl<P: Policy> Lock<P> {
         mut spin: Spin,
         habit: Habit,
         mut racer: Option<Racer>,
-        deadline: Option<Instant>,
+        limits: Limits<'_>,
     ) -> bool {
         let (losses, mut looks) = (Cell::new(0), 0..MOST_LOOKS);
         let (allowance, takes_offer) =
@@ -77,11 +108,12 @@ impl<P: Policy> Lock<P> {
                 takes_offer.set(true); // The yield gives the occasional caller its chance.
             }
             losses.get() == P::RETRIES
+                || limits.is_stopped()
                 || (!spin.is_spinning() && spin.spent() >= allowance)
                 || (Self::IS_FIFO && self.has_tickets())
                 || looks.next().is_none_or(|look| sys::overrule(false, &[true, false], look))
         };
-        let has_won = spin.race(deadline, must_stop, || {
+        let has_won = spin.race(limits.deadline, must_stop, || {
             let state = self.state.load(Relaxed);
             let is_open = state == FREE || (state == OFFERED && takes_offer.get());
             let has_won = is_open.then(|| self.take_unreserved(state))?;
@@ -101,9 +133,10 @@ enum Front {
     Never,
 }
 
-fn wait_for_front(racer: &Racer, deadline: Option<Instant>) -> Front {
+fn wait_for_front(racer: &Racer, limits: Limits<'_>) -> Front {
     let until = |spin: &mut Spin, is_met: fn(&Racer) -> bool| {
-        is_met(racer) || spin.race(deadline, |_| false, || is_met(racer).then_some(true))
+        is_met(racer)
+            || spin.race(limits.deadline, |_| limits.is_stopped(), || is_met(racer).then_some(true))
     };
     let mut spin = Spin::always(wait::spin_allowance()).often();
     let is_at_front = until(&mut spin, Racer::is_at_front);

@@ -85,6 +85,10 @@ impl SpinQueues {
         !self.is_racing(Entry::unpack(self.tail(self.favoured().load(Relaxed)).load(Relaxed)))
     }
 
+    pub(super) fn favours(self, group: u8) -> bool {
+        self.favoured().load(Relaxed) == u32::from(group)
+    }
+
     pub(super) fn favour(self, group: u8) {
         self.favoured().store(group.into(), Relaxed);
     }

@@ -17,7 +17,7 @@ use super::policy::Policy;
 use super::protocol::{
     ASKED, ASLEEP, DUE, FREE, HELD, Lock, QUEUED, Queue, RESERVED, SATURATED, UNLOCKING, Waiter,
 };
-use super::racing::MOST_LOOKS;
+use super::racing::{Limits, MOST_LOOKS};
 use super::spin_queue::SpinQueues;
 use super::tactics::{self, Advice, Habit, Observation, Record};
 use crate::jitter::nanos;
@@ -65,7 +65,7 @@ impl<P: Policy> Lock<P> {
     #[inline(never)]
     pub(crate) fn lock_contended(&self, is_marked: bool, deadline: Option<Instant>) -> bool {
         let habit = Habit::of_this_thread();
-        self.race_as(habit, true, deadline)
+        self.race_as(habit, true, Limits::until(deadline))
             || if has_passed(deadline) {
                 self.take_offer()
             } else {
@@ -168,7 +168,7 @@ impl<P: Policy> Lock<P> {
 
     fn race_with_ticket(&self, habit: Habit, deadline: Option<Instant>) -> bool {
         wait::note_contention();
-        self.try_lock() || self.race_as(habit, false, deadline)
+        self.try_lock() || self.race_as(habit, false, Limits::until(deadline))
     }
 
     /// Locks for the owner of a `ticket` that may have been deferred.

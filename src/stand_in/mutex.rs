@@ -6,7 +6,7 @@ use core::mem::ManuallyDrop;
 use std::time::Instant;
 
 use crate::sys::checker::{self, PerExecution, sync};
-use crate::wait::Spin;
+use crate::wait::{Signal, Spin};
 
 #[derive(Default)]
 struct State {
@@ -92,7 +92,11 @@ impl<Real> Lock<Real> {
         Spin::always(0)
     }
 
-    pub(crate) fn race(&self, deadline: Option<Instant>) -> bool {
+    pub(crate) fn race_until(&self, _stop: &Signal, _on_spinning: impl FnOnce()) -> bool {
+        self.race(None)
+    }
+
+    fn race(&self, deadline: Option<Instant>) -> bool {
         if deadline.is_some() {
             return self.try_lock() || time_out();
         }

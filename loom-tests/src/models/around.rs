@@ -1,14 +1,16 @@
 //! `ordered`, `combine` and `shard`.
 
+use std::cell::Cell;
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Count;
-use crate::checker::Model;
 use crate::checker::world::{current, reach_if, settle};
+use crate::checker::{Advising, Model};
 use crate::combine::Combiner;
 use crate::ordered::{self, Rule, WaitDie, WoundWait};
 use crate::shard::{Counter, Sharded};
+use crate::stats::Caller;
 
 /// Adds one to each lock in `order`. Returns how often it restarted.
 fn transact<R: Rule>(
@@ -126,7 +128,7 @@ fn a_waiter_that_has_lost_once_is_handed_the_lock() {
     );
 }
 
-/// Thread 0 holds the data while it can, and the others go straight to the queue.
+/// The first two threads post their requests without trying the lock.
 fn combine(model: Model, threads: u32) {
     model.check(
         Combiner::<Count>::default,
@@ -140,8 +142,9 @@ fn combine(model: Model, threads: u32) {
                 runner.store(current().unwrap(), Relaxed);
                 thread
             };
+            let contended = |action| combiner.apply_contended(Caller::get(), action);
             assert_eq!(
-                if thread == 0 { combiner.apply(action) } else { combiner.delegate(action) },
+                if thread == 2 { combiner.apply(action) } else { contended(action) },
                 thread
             );
             assert_eq!(note.get(), 2);
@@ -154,24 +157,41 @@ fn combine(model: Model, threads: u32) {
 #[test]
 fn each_closure_runs_once_and_its_caller_sees_it() {
     let paths = &["served by another", "sleep"];
-    combine(Model::threads(3).preemptions(2).without_alarms().must_reach(paths), 3);
-    combine(Model::threads(2).preemptions(3).faults(1).must_reach(&["sleep"]), 2);
+    let model =
+        |threads| Model::threads(threads).advising(Advising::AsShipped(1)).must_reach(paths);
+    combine(model(3).preemptions(2).without_alarms(), 3);
+    combine(model(2).preemptions(3).faults(1), 2);
 }
 
 #[test]
-fn batches_are_bounded_and_in_order() {
-    // A batch is two closures here.
-    Model::threads(4).preemptions(1).without_alarms().check(
-        || Combiner::new(Vec::new()),
-        |log, thread| {
-            if thread == 3 {
-                return log.apply(|_| settle());
+fn a_crowd_on_two_combiners_has_each_closure_run_once_in_bounded_batches() {
+    // There are two slots here.
+    let model = Model::threads(8).faults(2).on_many_cpus(Advising::AsShipped(u32::MAX));
+    model.without_alarms().must_reach(&["a full batch", "sleep"]).sample(
+        || [(); 2].map(|()| Combiner::new(Vec::new())),
+        |logs, thread| {
+            for round in 0..3 {
+                let log = &logs[usize::from((thread + round) % 4 == 0)];
+                let before = RUN_FOR_OTHERS.get();
+                log.apply(|log| {
+                    log.push(thread);
+                    RUN_FOR_OTHERS.update(|count| count + u32::from(current() != Some(thread)));
+                });
+                let batch = RUN_FOR_OTHERS.get() - before;
+                assert!(batch <= 2);
+                reach_if(batch == 2, "a full batch");
             }
-            settle();
-            log.apply(|log| log.push((thread, current().unwrap())));
         },
-        |log| assert_eq!(log.apply(std::mem::take), [(0, 0), (1, 0), (2, 2)]),
+        |logs| {
+            let mut all = logs.each_ref().map(|log| log.apply(std::mem::take)).concat();
+            all.sort();
+            assert!(all.into_iter().eq((0..24).map(|nth| nth / 3)));
+        },
     );
+}
+
+crate::sys::thread_local! {
+    static RUN_FOR_OTHERS: Cell<u32> = const { Cell::new(0) };
 }
 
 #[test]

@@ -238,8 +238,9 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("ordered/protocol.rs", r"\|other\| birth < other.birth\(\)", "|_| false"),
     ("ordered/protocol.rs", r"looks > stance.patience", "false"),
     ("ordered/transaction.rs", r"let _ = self.acquire\(lost, caller\);", ""),
-    ("combine.rs", r"\.chain\(\[next_head\]\)", ""),
-    ("combine.rs", r"CONCURRENT_WAKES \+ 1", "CONCURRENT_WAKES + 2"),
+    ("combine.rs", r"withdraw\(slot\).is_err\(\)", "false"),
+    ("combine.rs", r"slot.swap\(ptr::null_mut\(\), Acquire\)", "slot.load(Acquire)"),
+    ("combine.rs", r"unsafe \{ self.lock.unlock\(\) \};", ""),
     ("shard.rs", r"thread_number::renew\(\);\s+None", "None"),
     (
         "shard.rs",
