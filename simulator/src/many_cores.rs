@@ -1,12 +1,13 @@
 //! The mutex on 8 to 128 cores, summed up over many cells.
 
+use std::time::Duration;
 use std::{fs, io};
 
 use harness::{Role, Row, Spread, fill_in, markdown};
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
-use crate::cell::Cell;
+use crate::cell::{Cell, Load};
 use crate::publish::{PROFILES, docs};
 
 /// Nanoseconds inside and outside, and data lines.
@@ -75,6 +76,8 @@ const GROUPS: [Group; 11] = [
 /// locks are never the best on eight cores or more.
 const SPIN_LOCKS: [&str; 5] =
     ["ticket", "mcs", "cohort", "test-and-test-and-set 3us", "test-and-test-and-set 30us"];
+/// They are steady from the start, and the slowest to simulate.
+const SPIN_LOCKS_TIME: Duration = Duration::from_millis(3);
 const SLEEPING_LOCKS: [&str; 4] = ["combiner", "breakstep", "futex", "spin-yield-park"];
 
 impl Group {
@@ -84,9 +87,13 @@ impl Group {
             let machine = format!("--profile {profile} --cores {cores} --threads {}", cores * each);
             let work = format!("--inside {inside} --outside {outside} --lines {lines}");
             let cell = Cell::from_flags(&format!("{machine} {work} {}", self.flags));
-            let rows = cell.simulate(|it| {
-                SLEEPING_LOCKS.contains(&it) || (each == 1 && SPIN_LOCKS.contains(&it))
-            });
+            let mut rows = cell.simulate(|it| SLEEPING_LOCKS.contains(&it));
+            if each == 1 && cell.load == Load::Mutex {
+                let time = cell.time.min(SPIN_LOCKS_TIME.max(100 * (cell.inside + cell.outside)));
+                rows.extend(Cell { time, ..cell }.simulate(|it| SPIN_LOCKS.contains(&it)));
+            }
+            // The ratios of the two runs would be against different peers.
+            rows.iter_mut().for_each(|row| row.ratio = None);
             let named =
                 |row: Row| Row { load: format!("{}, {profile}: {}", self.name, row.load), ..row };
             rows.into_iter().map(named).collect()

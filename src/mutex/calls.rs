@@ -5,13 +5,14 @@
 //! place, and if it gets the lock before the head, it is an overtake like any other. No guarantee
 //! rests on a call being made, or on who gets it.
 //!
-//! | caller                                         | whom it calls                       | [`Call`]    |
-//! | ---------------------------------------------- | ----------------------------------- | ----------- |
-//! | a thread that queues for a saturated lock      | the next few heads                  | `StayAwake` |
-//! | a *leader*: the head of a lock that is not     | its *crew*, from its cache group    | `Race`      |
-//! | a leader, after its crew                       | the first other ticket              | `Lead`      |
-//! | a member of a crew that finds the lock idle    | two more from its group             | `Race`      |
-//! | an unlock that has been asked to stand aside   | an occasional caller                | `Race`      |
+//! | caller                                       | whom it calls                    | [`Call`]    |
+//! | -------------------------------------------- | -------------------------------- | ----------- |
+//! | a thread that queues for a saturated lock    | the next few heads               | `StayAwake` |
+//! | the head of a lock that nobody is using      | the same                         | `StayAwake` |
+//! | the head of any other lock, as a *leader*    | its *crew*, from its cache group | `Race`      |
+//! | a leader, after its crew                     | the first other ticket           | `Lead`      |
+//! | a member of a crew that finds the lock idle  | two more from its group          | `Race`      |
+//! | an unlock that has been asked to stand aside | an occasional caller             | `Race`      |
 //!
 //! A crew takes the lock over from the one before, whose threads then use up their time for
 //! spinning and queue together. The system calls fall to threads that are waiting anyway.
@@ -66,6 +67,12 @@ pub(super) fn call_next_heads(queue: &Queue, ours: &Ticket<Waiter>) {
     for ticket in next.filter(|&it| !ptr::eq(it, ours) && is_uncalled(it)).take(2) {
         call(queue, ticket, Call::StayAwake);
     }
+}
+
+/// Wakes two more of the next tickets, for a lock that nobody else is using.
+pub(super) fn call_in_order(queue: &Queue) {
+    let next = queue.tickets().take(CREW).skip(1).filter(|it| is_uncalled(it));
+    next.take(2).for_each(|ticket| call(queue, ticket, Call::StayAwake));
 }
 
 /// Calls the crew of `ours`, which is in `queue`, and then the leader of the next crew.

@@ -262,9 +262,15 @@ impl<P: Policy> Lock<P> {
                 if seen.is_saturated != was_saturated {
                     self.set_saturated(seen.is_saturated);
                 }
-                let calls = !seen.is_saturated && mem::take(&mut head.may_call);
+                let mut calls = !seen.is_saturated && mem::take(&mut head.may_call);
                 if calls {
-                    self.call_crew(Queue::of(self), ticket);
+                    // Tickets pass each other only on a lock that running threads are using. The
+                    // first unlock of a turn is the last head's.
+                    calls = is_constant || count > 1;
+                    match calls {
+                        true => self.call_crew(Queue::of(self), ticket),
+                        false => calls::call_in_order(&Queue::of(self)),
+                    }
                 }
                 // An occasional caller does not wait out the turn.
                 let habit = mem::replace(&mut habit, Habit::Constant);

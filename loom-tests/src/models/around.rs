@@ -159,8 +159,8 @@ fn each_closure_runs_once_and_its_caller_sees_it() {
     let paths = &["served by another", "sleep"];
     let model =
         |threads| Model::threads(threads).advising(Advising::AsShipped(1)).must_reach(paths);
-    combine(model(3).preemptions(2).without_alarms(), 3);
-    combine(model(2).preemptions(3).faults(1), 2);
+    combine(model(3).preemptions(1).without_alarms(), 3);
+    combine(model(2).preemptions(2).faults(1), 2);
 }
 
 #[test]

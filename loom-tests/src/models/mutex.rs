@@ -179,6 +179,12 @@ fn tickets_are_served_in_order() {
 }
 
 #[test]
+fn tickets_stay_in_order_on_many_cpus_while_no_other_thread_locks() {
+    let model = Model::threads(4).preemptions(1).on_many_cpus(Advising::AsShipped(2));
+    queue_then_release::<Tiny>(model.without_alarms().must_reach(&["sleep"]), 3, None);
+}
+
+#[test]
 fn a_waiter_that_leaves_strands_nobody() {
     let model = Model::threads(3).preemptions(2).without_alarms();
     for timed in [0, 1] {
