@@ -31,23 +31,25 @@ use crate::tuned::{self, Adaptive, Fifo};
 ///
 /// # The bound
 ///
-/// A thread that finds the lock held spins for a few microseconds, and may then yield
-/// between looks, 64 looks at most. Then it draws a *ticket*, which is a place in a queue,
-/// and sleeps. Tickets are served in order. Running threads may overtake the first ticket for
-/// a limited time, called a *turn*. Then the lock is reserved for it. With `n` tickets up to
-/// and including yours:
+/// A thread that finds the lock held spins for up to 75 µs, and may yield between its last
+/// looks, 16 times at most. Then it draws a *ticket*, which is a place in a queue, and sleeps.
+/// Tickets come to the front in order. Running threads may overtake the first ticket for a
+/// limited time, called a *turn*. Then the lock is reserved for it. While threads are overtaking,
+/// a later ticket may be woken to join them, which counts as an overtake too. With `n` tickets
+/// up to and including yours:
 ///
 /// ```text
 /// overtakes ≤ n × OVERTAKES + 1                         OVERTAKES = 32,768
 /// wait      ≤ n × (2 × TURN + hold + wake-up + ALARM)   TURN = ALARM = 4 ms
 /// ```
 ///
-/// A turn usually lasts 125 µs. It grows towards `TURN` only while woken threads have to
-/// wait for a CPU, which leaves a reserved lock idle.
+/// A turn lasts from 10 to 400 µs. It is shorter if the queue is long, the sections are short or
+/// there are many CPUs. It grows towards `TURN` only while woken threads have to wait for a CPU,
+/// which leaves a reserved lock idle.
 ///
 /// The count always holds. The time assumes that `hold` is the longest critical
-/// section, that a woken thread gets a CPU within `wake-up`, and that the pace of
-/// locking is steady within a turn. If it suddenly slows, `hold` and `wake-up` can
+/// section, that a woken thread gets a CPU and wakes up to eight others within `wake-up`,
+/// and that the pace of locking is steady within a turn. If it suddenly slows, `hold` and `wake-up` can
 /// count three times. Timed waits have the same bounds. [`tuned`] offers others.
 ///
 /// `ALARM` is how long the first ticket sleeps if it misses an unlock. That takes an x86-64 CPU
@@ -56,6 +58,13 @@ use crate::tuned::{self, Adaptive, Fifo};
 ///
 /// While the lock is reserved, `is_locked` is `true` and `try_lock` fails,
 /// although no guard exists.
+///
+/// # Many CPUs
+///
+/// Only about as many threads stay awake as keep the lock busy, and they take turns in groups
+/// that share a cache. A thread that needs the lock only now and then asks them to stand aside,
+/// and so seldom waits for a whole queue. On Linux, the number of CPUs and their caches are read
+/// when the program is loaded. Elsewhere all CPUs count as one group.
 ///
 /// # Limits
 ///

@@ -10,7 +10,7 @@ use core::time::Duration;
 /// /// Trades some throughput for a shorter worst wait.
 /// struct LowLatency;
 /// impl Policy for LowLatency {
-///     const TURN: Option<Duration> = Some(Duration::from_micros(50));
+///     const TURN: Option<Duration> = Some(Duration::from_micros(20));
 /// }
 ///
 /// static ORDERS: tuned::Mutex<Vec<u64>, LowLatency> = tuned::Mutex::new(Vec::new());
@@ -26,8 +26,8 @@ pub trait Policy {
     const OVERTAKES: Option<u16> = Some(32_768);
 
     /// For how long newcomers may overtake the head of the queue, at most. `None` sets
-    /// no limit. A turn is as short as 125 µs while hand-overs are cheap. It grows to ten
-    /// times their cost, up to this, when the head has to wait for a CPU.
+    /// no limit. A turn is as short as 10 to 400 µs while hand-overs are cheap. It grows up to
+    /// this when the head has to wait for a CPU.
     const TURN: Option<Duration> = Some(Duration::from_millis(4));
 }
 

@@ -190,23 +190,20 @@ impl<P: Policy> Lock<P> {
 
     #[inline]
     pub(crate) fn try_lock(&self) -> bool {
-        !(Self::IS_FIFO && self.has_tickets()) && self.take_free_or(|found| found == OFFERED)
+        self.take_unreserved(FREE) || self.take_offer()
     }
 
     /// The last try of a call whose first one may have failed only because the lock was offered.
+    #[inline]
     pub(super) fn take_offer(&self) -> bool {
-        self.state.load(Relaxed) == OFFERED && self.take(OFFERED).is_ok()
+        self.state.load(Relaxed) == OFFERED && self.take_unreserved(OFFERED)
     }
 
     pub(super) fn try_lock_as_head(&self) -> bool {
-        self.take_free_or(|found| matches!(found, OFFERED | RESERVED))
-    }
-
-    #[inline]
-    fn take_free_or(&self, may_take: impl Fn(u8) -> bool) -> bool {
-        self.take(FREE)
-            .or_else(|found| if may_take(found) { self.take(found) } else { Err(found) })
-            .is_ok()
+        match self.take(FREE) {
+            Err(found @ (OFFERED | RESERVED)) => self.take(found).is_ok(),
+            taken => taken.is_ok(),
+        }
     }
 
     /// Begins the turn that a new `head` waits out. The caller holds the latch.

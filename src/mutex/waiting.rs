@@ -60,7 +60,7 @@ impl<P: Policy> Lock<P> {
         }
     }
 
-    /// Follows a failed `try_lock`. Returns `false` only once `deadline` is past.
+    /// Follows a failed `lock_at_once`. Returns `false` only once `deadline` is past.
     #[cold]
     #[inline(never)]
     pub(crate) fn lock_contended(&self, is_marked: bool, deadline: Option<Instant>) -> bool {
@@ -192,6 +192,7 @@ impl<P: Policy> Lock<P> {
         let (mut head, mut alarm) = (Head::default(), Alarm::new());
         if P::TURN.is_some() || sys::has_other_cpus() {
             let queue = Queue::of(self);
+            debug_assert!(queue.is_head(ticket));
             let record = Record::of(&queue);
             // A short turn would end while it was still calling.
             let may_call = sys::cpus() >= 4 && !Self::IS_FIFO && !record.was_saturated;

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use super::{Count, Tiny, final_count, has_tickets, held};
 use crate::checker::world::{
-    TIMEOUT, advance_clock, expire_timeouts, reach, reach_if, settle, sleepers,
+    TIMEOUT, advance_clock, expire_timeouts, reach, reach_if, settle, settle_last, sleepers,
 };
 use crate::checker::{Advising, Model};
 use crate::mutex::Lock;
-use crate::tuned::{Adaptive, Mutex, MutexGuard, Policy};
+use crate::tuned::{Adaptive, Condvar, Mutex, MutexGuard, Policy};
 
 fn lock_of<P: Policy>(mutex: &Mutex<Count, P>) -> &Lock<P> {
     // SAFETY: whoever locks through it makes a guard.
@@ -150,6 +150,51 @@ fn the_bound_holds_while_called_tickets_and_occasional_callers_overtake() {
             |_| (),
         );
     }
+}
+
+#[test]
+fn a_notified_thread_that_a_hand_over_has_queued_is_woken_only_as_the_head() {
+    let model = Model::threads(5).on_many_cpus(Advising::AsShipped(u32::MAX));
+    model.without_alarms().must_reach(&["sleep"]).sample(
+        || (Mutex::<Count, Tiny>::default(), Condvar::<Tiny>::new()),
+        |(mutex, condvar), thread| {
+            if thread == 0 {
+                let mut count = mutex.lock();
+                condvar.wait(&mut count);
+                return count.add();
+            }
+            settle();
+            let count = queue(mutex, false).unwrap();
+            count.add();
+            if thread == 1 {
+                // The others queue meanwhile, and the notified thread goes behind them.
+                settle_last();
+                condvar.notify_one();
+                MutexGuard::unlock_fair(count);
+            }
+        },
+        |(mutex, _)| assert_eq!(final_count(mutex), 5),
+    );
+}
+
+#[test]
+fn a_notified_thread_that_becomes_the_head_before_it_sleeps_knows_that_it_has_a_ticket() {
+    Model::threads(3).preemptions(2).without_alarms().must_reach(&["notified"]).check(
+        || (held::<Tiny>(), Condvar::<Tiny>::new()),
+        |(mutex, condvar), thread| {
+            if thread == 0 {
+                settle();
+                let mut count = guard(mutex);
+                reach_if(!condvar.wait_for(&mut count, TIMEOUT).timed_out(), "notified");
+                return count.add();
+            }
+            let count = queue(mutex, false).unwrap();
+            count.add();
+            condvar.notify_one();
+            MutexGuard::unlock_fair(count);
+        },
+        |(mutex, _)| assert_eq!(final_count(mutex), 3),
+    );
 }
 
 /// Thread 0 is a constant caller and the head. Thread 1 is an occasional one, asleep behind it.

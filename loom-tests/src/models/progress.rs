@@ -285,12 +285,13 @@ fn a_thread_stops_racing_after_retries_losses() {
     const BOUND: u32 = <Tiny>::RETRIES;
     Model::threads(2)
         .preemptions(6)
-        .advising(Advising::AsShipped(2))
+        .advising(Advising::AsShipped(3))
         .must_reach(&["the bound"])
         .check(
             || (Mutex::<Count, Tiny>::default(), Cell::new(false)),
             |(mutex, is_done), thread| {
                 if thread == VICTIM {
+                    crate::wait::note_contention(); // Only a constant caller goes on to yield.
                     // SAFETY: if it wins, the lock stays held and the rival only tries it.
                     unsafe { mutex.raw() }.0.race(None);
                     assert!(lost_races(VICTIM) <= BOUND, "starved: it went on racing");

@@ -87,11 +87,6 @@ const LOGIC: &[(&str, &str, &str)] = &[
         r"Self::IS_FIFO && self.has_tickets\(\)\) && self.take\(",
         "false) && self.take(",
     ),
-    (
-        "mutex/protocol.rs",
-        r"Self::IS_FIFO && self.has_tickets\(\)\) && self.take_free",
-        "false) && self.take_free",
-    ),
     ("mutex/protocol.rs", r"if self.is_awaited\(\)", "if false"),
     // Wake-ups, and abandoned tickets.
     ("mutex/protocol.rs", r"QUEUED \| ASLEEP \}", "QUEUED }"),
@@ -120,7 +115,7 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("mutex/protocol.rs", r"lock == ptr::from_ref\(self\).addr\(\)", "true"),
     ("mutex/protocol.rs", r"next.signal.raise_if_awake\(\)", "true"),
     // Calls and offers.
-    ("mutex/protocol.rs", r"found == OFFERED", "false"),
+    ("mutex/protocol.rs", r"\|\| self.take_offer\(\)", ""),
     ("mutex/protocol.rs", r"OFFERED \| RESERVED", "RESERVED"),
     ("mutex/protocol.rs", r"FREE \| OFFERED", "FREE"),
     ("mutex/protocol.rs", r"state = OFFERED;", ""),
