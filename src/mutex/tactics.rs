@@ -64,10 +64,11 @@ const CREW_ROUND: u64 = 4_000;
 /// A turn is shorter by this share of the last head's whole wait, so it halves with as many tickets.
 const WAIT_SHARE: u64 = 8;
 /// A hand-over that takes longer has left the lock idle, because the head was not running.
-const PROMPT_HAND_OVER: u64 = 2 * WAKE_UP;
+/// A saturated lock puts up with a whole wake-up, because its turns decide the worst wait.
+const PROMPT_HAND_OVER: u64 = 5_000;
 /// Turns grow so that the lock is idle like that for no more than one part in this many...
 const IDLE_SHARE: u64 = 10;
-/// ...but one lost time slice is forgiven, because any machine has those now and then.
+/// ...but a saturated lock forgives one lost time slice, because any machine has those now and then.
 const FORGIVEN_IDLING: u64 = 4_000_000;
 
 sys::thread_local! {
@@ -187,7 +188,8 @@ impl Record {
         let (old, now) = (Self::of(queue), sys::now());
         let [hand_over, turn, last_wait] = [head.reserved_at.get(), head.turn_start.get(), since]
             .map(|start| start.map_or(0, |start| nanos(now - start)));
-        let idled = if hand_over > PROMPT_HAND_OVER { hand_over } else { 0 };
+        let prompt = if was_saturated { 2 * WAKE_UP } else { PROMPT_HAND_OVER };
+        let idled = if hand_over > prompt { hand_over } else { 0 };
         let idling = old.idling.saturating_add(idled).saturating_sub(turn / IDLE_SHARE);
         let (idling, last_group) = (idling.min(2 * FORGIVEN_IDLING), sys::cache_group());
         Self { idling, last_wait, last_group, was_saturated, ..old }.save(queue);
@@ -227,12 +229,14 @@ impl Record {
         let (sections, spare) = (self.cold_section * COLD_SECTIONS_PER_TURN, spare_cpus() as u64);
         let longest = sections.clamp(USUAL_TURN / spare, LONG_TURN);
         let shortest = sections.clamp(WAKE_UP / spare, WAKE_UP);
-        let turn = match self.was_saturated {
-            true => longest.saturating_sub(self.last_wait / WAIT_SHARE).max(shortest),
+        let (turn, forgiven) = match self.was_saturated {
+            true => {
+                (longest.saturating_sub(self.last_wait / WAIT_SHARE).max(shortest), FORGIVEN_IDLING)
+            }
             // The head has not been woken early, and may have no CPU or a crew to call.
-            false => USUAL_TURN,
+            false => (USUAL_TURN, 0),
         };
-        let turn = turn.max(self.idling.saturating_sub(FORGIVEN_IDLING) * IDLE_SHARE);
+        let turn = turn.max(self.idling.saturating_sub(forgiven) * IDLE_SHARE);
         sys::overrule(Duration::from_nanos(turn), &[Duration::MAX], 0)
     }
 }
@@ -264,7 +268,9 @@ pub(super) struct Observation {
     unlocks: u64,
     /// Whether anyone has unlocked in this turn, which may have been before the head woke.
     was_overtaken: bool,
-    has_seen_free: bool,
+    /// Whether the head is a constant caller that has yet to see the lock free. Where the callers
+    /// are occasional, a lock that stays held has more likely lost its holder's CPU.
+    may_be_always_held: bool,
     /// The value of `elapsed` when it last saw an unlock.
     last_unlock: u64,
     /// How long its last look took, which had to fetch the lock's cache line.
@@ -272,10 +278,22 @@ pub(super) struct Observation {
 }
 
 impl Observation {
-    pub(super) fn new(record: Record, is_saturated: bool, was_overtaken: bool) -> Self {
+    pub(super) fn new(
+        record: Record,
+        habit: Habit,
+        is_saturated: bool,
+        was_overtaken: bool,
+    ) -> Self {
         let Record { cold_section, last_group, .. } = record;
         let is_far = cold_section > 0 && last_group != sys::cache_group();
-        Self { is_saturated, cold_section, is_far, was_overtaken, ..Self::default() }
+        Self {
+            is_saturated,
+            cold_section,
+            is_far,
+            was_overtaken,
+            may_be_always_held: habit == Habit::Constant,
+            ..Self::default()
+        }
     }
 
     pub(super) fn add_look(&mut self, elapsed: u64, transfer: u64, new_unlocks: u16) {
@@ -296,18 +314,17 @@ impl Observation {
     fn is_always_held(&self) -> bool {
         // If a short section does not end, this thread has probably taken the holder's CPU.
         let is_in_use = self.unlocks > 0 || (self.was_overtaken && self.cold_section > QUIET / 2);
-        self.elapsed >= QUIET && !self.has_seen_free && is_in_use
+        self.elapsed >= QUIET && self.may_be_always_held && is_in_use
     }
 
     /// Rule 1. Returns whether there was enough to go by.
     pub(super) fn judge(&mut self, is_free: bool) -> bool {
-        self.has_seen_free |= is_free;
+        self.may_be_always_held &= !is_free;
         // One unlock is left out, because its section began before the head was looking.
         let verdict = self.is_always_held() || !self.has_time_for(self.unlocks.saturating_sub(1));
         let is_sure = match (self.is_saturated, verdict) {
             _ if self.elapsed == 0 || !(self.unlocks > 0 || is_free || verdict) => false,
-            (true, false) => self.elapsed >= SHORTEST_OBSERVATION && self.has_seen_free,
-            (false, true) => self.elapsed >= SHORTEST_OBSERVATION,
+            (true, false) | (false, true) => self.elapsed >= SHORTEST_OBSERVATION,
             _ => true,
         };
         self.is_saturated = if is_sure { verdict } else { self.is_saturated };
@@ -366,8 +383,12 @@ mod tests {
     #[test]
     fn the_head_naps_only_beside_a_holder_that_relocks_at_once() {
         for (was_overtaken, was_free) in [(true, false), (true, true), (false, false)] {
-            let mut seen =
-                Observation { was_overtaken, cold_section: 50_000, ..Observation::default() };
+            let mut seen = Observation {
+                was_overtaken,
+                may_be_always_held: true,
+                cold_section: 50_000,
+                ..Observation::default()
+            };
             seen.judge(was_free);
             seen.add_look(25_000, 30, 0);
             seen.judge(false);

@@ -248,8 +248,10 @@ impl<P: Policy> Lock<P> {
         // Both loads are made together, because the holder soon takes the cache line back.
         let look = || (self.state.load(Relaxed), self.overtakes.load(Relaxed));
         let (start, (mut state, mut count)) = (sys::now(), look());
-        let (mut now, mut seen) =
-            (start, Observation::new(head.record, self.is_saturated(), count > 0));
+        let (mut now, mut seen) = (
+            start,
+            Observation::new(head.record, ticket.data.habit, self.is_saturated(), count > 0),
+        );
         let (mut yields, mut habit) =
             (Spin::new(Awaited::Unlock, 0, MOST_LOOKS), ticket.data.habit);
         let is_constant = habit == Habit::Constant;
@@ -280,11 +282,7 @@ impl<P: Policy> Lock<P> {
                 }
             }
             match sys::overrule(
-                seen.advise(
-                    state == FREE,
-                    Self::IS_FIFO,
-                    if is_constant { nanos(rest) } else { 0 },
-                ),
+                seen.advise(state == FREE, Self::IS_FIFO, nanos(rest)),
                 &Advice::KINDS,
                 nth,
             ) {
