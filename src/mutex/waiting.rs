@@ -74,6 +74,7 @@ impl<P: Policy> Lock<P> {
     }
 
     /// Draws a ticket and waits. Returns `false` only once `deadline` is past.
+    #[allow(dead_code, reason = "only an optional feature needs it")]
     pub(crate) fn lock_in_queue(&self, is_marked: bool, deadline: Option<Instant>) -> bool {
         self.lock_in_queue_as(Habit::Constant, is_marked, deadline)
     }
