@@ -38,7 +38,7 @@ fn one_thread_pays_exactly_for_what_it_does() {
 #[test]
 fn readers_scale_with_the_cores_unless_they_share_a_counter() {
     let flags =
-        |cores| format!("--load rwlock --inside 20 --outside 50 --cores {cores} --time 500us");
+        |cores| format!("--load rwlock --inside 20 --outside 50 --cores {cores} --time 1500us");
     let speed_up = |name| mops(name, &flags(64)) / mops(name, &flags(1));
     assert!(speed_up("breakstep") > 0.8 * 64.0 && speed_up("counter") < 1.0);
 }
