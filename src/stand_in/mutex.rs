@@ -96,7 +96,7 @@ impl<Real> Lock<Real> {
         self.race(None)
     }
 
-    fn race(&self, deadline: Option<Instant>) -> bool {
+    pub(super) fn race(&self, deadline: Option<Instant>) -> bool {
         if deadline.is_some() {
             return self.try_lock() || time_out();
         }
