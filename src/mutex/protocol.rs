@@ -288,6 +288,7 @@ impl<P: Policy> Lock<P> {
         sys::prefetch_for_write(self);
         match self.flags.load(SeqCst) {
             flags if flags & !SATURATED == 0 => self.release(0),
+            flags if flags & !SATURATED == FENCED => self.release(FENCED),
             flags => self.unlock_with(flags),
         }
     }

@@ -4,11 +4,11 @@
 //! after `RETRIES` lost races or [`MOST_LOOKS`] looks, and under strict order as soon as anyone
 //! has a ticket. Its wait in the [`spin_queue`](super::spin_queue) is limited in time.
 
-use core::cell::Cell;
+use core::cell::{Cell, LazyCell};
 use std::time::Instant;
 
 use super::policy::Policy;
-use super::protocol::{ASKED, FREE, Lock, OFFERED, QUEUED, SATURATED};
+use super::protocol::{ASKED, FREE, Lock, OFFERED, QUEUED, Queue, SATURATED};
 use super::spin_queue::{Racer, SpinQueues};
 use super::tactics::{self, Habit};
 use crate::sys;
@@ -46,7 +46,7 @@ impl<P: Policy> Lock<P> {
     }
 
     /// Competes for the lock without a ticket, and returns whether it got it. It gives up if `stop`
-    /// is raised. It calls `on_spinning` first, if it will spin for long and its group is favoured.
+    /// is raised. It calls `on_spinning` first, unless the lock is saturated or favours another group.
     #[cold]
     #[allow(dead_code, reason = "only an optional feature needs it")]
     pub(crate) fn race_until(&self, stop: &Signal, on_spinning: impl FnOnce()) -> bool {
@@ -67,18 +67,24 @@ impl<P: Policy> Lock<P> {
 
     /// A thread that has a ticket should not yield, because it may become the head meanwhile.
     pub(super) fn race_as(&self, habit: Habit, may_yield: bool, limits: Limits<'_>) -> bool {
-        let flags = self.flags.load(Relaxed);
-        let spin = tactics::race(flags, habit, limits.deadline.is_some(), Self::IS_FIFO, false);
-        let spin = if may_yield { spin } else { spin.yields(0) };
         if P::RETRIES == 0 {
             return false;
-        } else if Self::IS_FIFO || !spin.is_spinning() {
-            return self.poll(spin, habit, None, limits);
-        } else if habit == Habit::Occasional && flags & (QUEUED | SATURATED) != 0 {
+        }
+        let flags = self.flags.load(Relaxed);
+        let spin = tactics::race(flags, habit, limits.deadline.is_some(), Self::IS_FIFO, false);
+        let spin = match may_yield {
+            false => spin.yields(0),
+            true if Self::yields_only_among_equals(habit) => spin.yields(wait::YIELDS_PER_SLEEP),
+            true => spin,
+        };
+        let spins = !Self::IS_FIFO && spin.is_spinning();
+        let asks = spins && habit == Habit::Occasional && flags & (QUEUED | SATURATED) != 0;
+        if asks {
             self.flags.fetch_or(ASKED, Relaxed);
+        }
+        // With two CPUs, only one racer can be running.
+        if asks || !spins || sys::cpus() <= 2 {
             return self.poll(spin, habit, None, limits);
-        } else if sys::cpus() <= 2 {
-            return self.poll(spin, habit, None, limits); // Only one racer can be running.
         }
         let racer = SpinQueues::of(self).join(sys::cache_group());
         match wait_for_front(&racer, limits) {
@@ -88,6 +94,21 @@ impl<P: Policy> Lock<P> {
                 self.poll(spin.eagerly(), habit, Some(racer), limits)
             }
             Front::AfterOthers | Front::Never => false,
+        }
+    }
+
+    /// A yield would give a constant caller a whole time slice, whereas a sleeper is woken at once.
+    /// But where all callers are occasional, it keeps a queue from growing behind a preempted holder.
+    fn yields_only_among_equals(habit: Habit) -> bool {
+        habit == Habit::Occasional && !Self::IS_FIFO && sys::has_other_cpus()
+    }
+
+    /// Whether there is a queue, with only occasional callers at both ends.
+    fn has_occasional_queue(&self) -> bool {
+        self.has_tickets() && !self.is_saturated() && {
+            let queue = Queue::of(self);
+            let mut ends = queue.tickets().take(2).chain(queue.tickets_from_back().take(2));
+            ends.all(|ticket| ticket.data.habit == Habit::Occasional)
         }
     }
 
@@ -102,6 +123,8 @@ impl<P: Policy> Lock<P> {
         let (losses, mut looks) = (Cell::new(0), 0..MOST_LOOKS);
         let (allowance, takes_offer) =
             (wait::spin_allowance(), Cell::new(habit == Habit::Occasional));
+        let may_yield =
+            LazyCell::new(|| !Self::yields_only_among_equals(habit) || self.has_occasional_queue());
         let must_stop = |spin: &Spin| {
             if !spin.is_spinning() {
                 racer = None; // It may lose its CPU, and must not hold up the others then.
@@ -112,6 +135,7 @@ impl<P: Policy> Lock<P> {
                 || (!spin.is_spinning() && spin.spent() >= allowance)
                 || (Self::IS_FIFO && self.has_tickets())
                 || looks.next().is_none_or(|look| sys::overrule(false, &[true, false], look))
+                || (spin.will_yield() && !*may_yield)
         };
         let has_won = spin.race(limits.deadline, must_stop, || {
             let state = self.state.load(Relaxed);

@@ -199,6 +199,11 @@ impl Spin {
         self.spent < self.spin
     }
 
+    /// Whether it has finished spinning, and has yields left.
+    pub(crate) fn will_yield(&self) -> bool {
+        !self.is_spinning() && self.yields > 0
+    }
+
     /// Waits for one gap. Returns `false` instead if it is time to sleep.
     #[inline(always)]
     pub(crate) fn pause(&mut self) -> bool {

@@ -236,3 +236,27 @@ fn an_offered_lock_is_free_to_every_call_but_the_first_try() {
     });
     unlock_when_asked(model, |mutex| assert!(mutex.try_lock_for(Duration::ZERO).is_some()));
 }
+
+#[test]
+fn an_occasional_caller_yields_only_to_a_queue_of_its_own_kind() {
+    for head in ["none", "constant", "occasional"] {
+        let model = Model::threads(2).preemptions(0).advising(Advising::AsShipped(u32::MAX));
+        model.without_alarms().check(
+            held::<Tiny<4>>,
+            move |mutex, thread| match (thread, head) {
+                (0, "constant") => queue(mutex, false).unwrap().add(),
+                (0, "occasional") => mutex.lock().add(),
+                (0, _) => {}
+                _ => {
+                    settle_last();
+                    // Only a yield lets this much time pass.
+                    let late = crate::sys::now() + Duration::from_micros(250);
+                    assert!(!lock_of(mutex).race(None));
+                    assert_eq!(crate::sys::now() >= late, head == "occasional");
+                    drop(guard(mutex));
+                }
+            },
+            move |mutex| assert_eq!(final_count(mutex), u32::from(head != "none")),
+        );
+    }
+}

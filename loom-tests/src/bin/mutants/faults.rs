@@ -125,6 +125,8 @@ const LOGIC: &[(&str, &str, &str)] = &[
     ("mutex/waiting.rs", r"if queue.is_head\(ticket\) \{", "if false {"),
     ("mutex/waiting.rs", r"_ if is_head =>", "_ if true =>"),
     ("mutex/racing.rs", r"always\(wait::spin_allowance\(\)\)", "always(u64::MAX)"),
+    ("mutex/racing.rs", r"&& !\*may_yield", "&& false"),
+    ("mutex/racing.rs", r"ticket.data.habit == Habit::Occasional", "true"),
     // Deferred wake-ups.
     ("mutex/protocol.rs", r"self.pop_deferred\(&mut queue\)", "None::<&Ticket<Waiter>>"),
     ("mutex/protocol.rs", r"\(self\);\s+self.wake_first_deferred\(&mut queue\);", "(self);"),
