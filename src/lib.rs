@@ -8,6 +8,7 @@
 //! | -------------------------------------------- | ------------------------ | --------- |
 //! | a fast lock with a bound on waiting          | [`Mutex`], [`Condvar`]   | `std`     |
 //! | data that is mostly read                     | [`RwLock`]               | `std`     |
+//! | those three, with std's signatures           | [`sync`]                 | `std`     |
 //! | locks and a semaphore for async tasks        | `future`                 | `future`  |
 //! | other bounds, or strict order                | [`tuned`], [`FairMutex`] | `std`     |
 //! | a CAS loop                                   | [`cas`], [`Backoff`]     | none      |
@@ -83,6 +84,8 @@ pub mod pace;
 pub mod retry;
 #[cfg(feature = "std")]
 mod rwlock;
+#[cfg(all(feature = "std", not(feature = "locks_only")))]
+pub mod sync;
 #[cfg(feature = "std")]
 pub mod tuned;
 
