@@ -288,7 +288,6 @@ impl<P: Policy> Lock<P> {
         sys::prefetch_for_write(self);
         match self.flags.load(SeqCst) {
             flags if flags & !SATURATED == 0 => self.release(0),
-            flags if flags & !SATURATED == FENCED => self.release(FENCED),
             flags => self.unlock_with(flags),
         }
     }
@@ -331,11 +330,12 @@ impl<P: Policy> Lock<P> {
     }
 
     // This is the fast path while threads wait in the queue. Every call in it is a tail call,
-    // so that it need not save any registers. In the first arm, each test of a flag folds away.
+    // so that it need not save any registers. In the first two arms, each test of a flag folds away.
     #[inline(never)]
     fn unlock_with(&self, flags: u8) {
         match flags & !SATURATED {
             QUEUED => self.unlock_past_head(QUEUED),
+            FENCED => self.release(FENCED),
             flags if flags & HEAD_FLAGS != 0 || (Self::IS_FIFO && flags & DEFERRED != 0) => {
                 self.unlock_past_head(flags)
             }
@@ -397,6 +397,10 @@ impl<P: Policy> Lock<P> {
     pub(crate) unsafe fn unlock_fair(&self) {
         // SAFETY: the caller's promise.
         if self.is_awaited() { self.hand_over(Queue::of(self)) } else { unsafe { self.unlock() } }
+    }
+
+    pub(crate) fn has_marked_head(&self) -> bool {
+        self.has_tickets() && Queue::of(self).head().is_some_and(|head| head.data.is_marked)
     }
 
     /// If the head drew a marked ticket, calls `prepare` under the latch and then unlocks fairly.

@@ -40,8 +40,9 @@ impl Limits<'_> {
 
 impl<P: Policy> Lock<P> {
     /// How this thread should spin, now that this lock's holder has kept it out of something else.
-    pub(crate) fn spin(&self, is_timed: bool, must_yield: bool) -> Spin {
-        let (flags, habit) = (self.flags.load(Relaxed), Habit::of_this_thread());
+    pub(crate) fn spin(&self, is_constant: bool, is_timed: bool, must_yield: bool) -> Spin {
+        let habit = if is_constant { Habit::Constant } else { Habit::Occasional };
+        let flags = self.flags.load(Relaxed);
         tactics::race(flags, habit, is_timed, Self::IS_FIFO, must_yield || flags & SATURATED != 0)
     }
 

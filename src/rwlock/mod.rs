@@ -6,6 +6,7 @@ mod protocol;
 mod queue;
 mod raw;
 mod slots;
+mod turns;
 
 pub use raw::RawRwLock;
 #[cfg(feature = "model")]

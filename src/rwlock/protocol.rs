@@ -24,7 +24,8 @@
 //! 4. A reader fills its slot and then loads the word, and a writer leaves `OPEN` and then
 //!    loads the slots. All four are `SeqCst`, so at least one sees the other.
 //! 5. Read locks are alike, so a reader may give back another than the one it took.
-//! 6. Whoever ends a write, or stops keeping readers out, admits the readers in the queue.
+//! 6. Whoever ends a write, or stops keeping readers out, admits the readers in the queue, unless
+//!    it is the writers' [turn](super::turns).
 //! 7. Each call that adds a read guard checks the count first, while it can still panic. So the
 //!    count passes [`MOST_READERS`] only by the threads that are on their way in.
 //! 8. A reader does not touch the lock once it has given back its read lock, because a writer may
@@ -32,8 +33,11 @@
 
 use std::time::Instant;
 
-use super::slots::{self, Filled, Id};
+use super::queue::Queue;
+use super::slots::{self, Filled, Flag, Id};
+use super::turns::Patience;
 use crate::Backoff;
+use crate::mutex::{Lock as Writers, Policy};
 use crate::stats::{Caller, Kind};
 use crate::sys::atomic::AtomicU32;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -53,7 +57,7 @@ const ONE_READER: u32 = 1 << (GROUPS_SHIFT + u8::BITS);
 const MOST_READERS: u32 = 1 << 20;
 
 /// Most reads and writes are over after this long, and a spin has then saved two system calls.
-const SPIN_NANOS: u64 = 3_000;
+pub(super) const SPIN_NANOS: u64 = 3_000;
 
 fn count(word: u32) -> u32 {
     word / ONE_READER
@@ -88,7 +92,7 @@ impl<'a> Readers<'a> {
     }
 
     #[inline]
-    fn address(self) -> usize {
+    pub(super) fn address(self) -> usize {
         core::ptr::from_ref(self.word).addr()
     }
 
@@ -102,12 +106,12 @@ impl<'a> Readers<'a> {
     #[inline]
     fn try_read_quickly(self) -> bool {
         let word = self.word.load(Relaxed);
-        if word == OPEN { self.try_count(OPEN, 0) } else { self.try_take_slot(word) }
+        if word == OPEN { self.try_count(OPEN, 0) } else { self.try_take_slot(word, true) }
     }
 
     #[inline]
-    fn try_take_slot(self, word: u32) -> bool {
-        let Some(slot) = self.id.fill_own(open_groups(word)) else { return false };
+    fn try_take_slot(self, word: u32, minds_flags: bool) -> bool {
+        let Some(slot) = self.id.fill_own(open_groups(word), minds_flags) else { return false };
         // Invariant 4. This also acquires the last write.
         let is_valid = open_groups(self.word.load(SeqCst)) & slot.group() != 0;
         if is_valid {
@@ -134,6 +138,13 @@ impl<'a> Readers<'a> {
         if count(word) >= MOST_READERS {
             refuse_reader();
         }
+        if word & MODE == OPEN && self.id.has_turn() {
+            if may_pause && !is_recursive && self.should_mind_turn() {
+                return false;
+            } else if self.try_take_slot(word, false) {
+                return true;
+            }
+        }
         self.try_read_slowly(word, is_recursive, may_pause)
     }
 
@@ -150,7 +161,7 @@ impl<'a> Readers<'a> {
                 return true;
             }
             // After a write, one reader of each group is enough to bring its slots back.
-            if self.try_take_slot(self.word.load(Relaxed)) {
+            if self.try_take_slot(self.word.load(Relaxed), false) {
                 return true;
             } else if may_pause {
                 backoff.spin();
@@ -184,24 +195,43 @@ impl<'a> Readers<'a> {
         self.word.fetch_add(readers * ONE_READER, Relaxed);
     }
 
-    /// Follows a failed `try_read`, or the end of a read that the caller now wants back. It begins
-    /// with `spin`, and returns `false` only once `deadline` is past.
+    /// Follows a failed `try_read`, or the end of a read that the caller now wants back. It returns
+    /// `false` only once `deadline` is past.
     #[cold]
     #[inline(never)]
-    pub(super) fn read_contended(
+    pub(super) fn read_contended<P: Policy>(
         self,
         is_recursive: bool,
-        spin: Spin,
+        writers: &Writers<P>,
         deadline: Option<Instant>,
     ) -> bool {
         let attempt = || {
             let word = Some(self.word.load(Relaxed)).filter(|word| word & MODE < DRAINING)?;
-            Some(self.try_take_slot(word) || self.try_read_slowly(word, is_recursive, true))
+            Some(self.try_take_slot(word, false) || self.try_read_slowly(word, is_recursive, true))
+        };
+        let is_contending = wait::note_contention();
+        let patience = match P::TURN {
+            Some(_) => self.mind_turn(writers, is_contending && !is_recursive),
+            None => Patience::default(),
         };
         let wait = |mut spin: Spin, is_second_wait| {
             spin.race(deadline, |_| false, attempt)
                 || (!has_passed(deadline)
-                    && self.wait_in_queue(is_recursive, is_second_wait, deadline))
+                    && self.wait_in_queue(
+                        is_recursive,
+                        is_second_wait,
+                        patience,
+                        writers,
+                        deadline,
+                    ))
+        };
+        let spin = if patience.is_constant {
+            Spin::always(0)
+        } else if P::TURN.is_some() && self.id.has_turn() && attempt() == Some(true) {
+            return true; // It was kept out only to mind the turn.
+        } else {
+            // A writer that is draining waits for readers, one of which may need this CPU.
+            writers.spin(is_contending, deadline.is_some(), self.is_draining())
         };
         wait(spin, false)
             || attempt() == Some(true)
@@ -257,6 +287,10 @@ impl<'a> Readers<'a> {
         self.word.load(Relaxed) & MODE == WRITING
     }
 
+    pub(super) fn is_closed(self) -> bool {
+        self.word.load(Relaxed) & MODE >= DRAINING
+    }
+
     pub(crate) fn is_draining(self) -> bool {
         self.word.load(Relaxed) & MODE == DRAINING
     }
@@ -290,16 +324,24 @@ impl Readers<'_> {
 
     /// Waits for the readers to leave, and begins a write. Returns `false` only once `deadline` is past.
     #[inline]
-    pub(super) fn upgrade(
+    pub(super) fn upgrade<P: Policy>(
         self,
         caller: Caller,
         deadline: impl FnOnce() -> Option<Instant>,
     ) -> bool {
-        self.try_begin_write_if_idle() || self.drain(caller, deadline())
+        self.try_begin_write_if_idle() || self.drain::<P>(caller, deadline())
     }
 
     #[inline(never)]
-    fn drain(self, caller: Caller, deadline: Option<Instant>) -> bool {
+    fn drain<P: Policy>(self, caller: Caller, deadline: Option<Instant>) -> bool {
+        self.note_drain();
+        if P::TURN.is_some()
+            && self.id.has(Flag::ReadersAreOwed, Relaxed)
+            && deadline.is_none()
+            && !self.is_draining()
+        {
+            caller.waits(Kind::Write, || self.stand_back::<P>());
+        }
         let attempt = || self.try_begin_write_if_drained();
         let wait = || {
             Spin::new(Awaited::Unlock, SPIN_NANOS, 0).until(deadline, attempt)
@@ -325,25 +367,44 @@ impl Readers<'_> {
     /// Lets readers in again. The caller is not writing.
     pub(super) fn open(self) {
         self.word.fetch_and(!MODE, SeqCst);
-        if self.id.has_waiters(SeqCst) {
-            self.admit(false, || ());
+        if self.has_waiters() {
+            self.admit(Queue::of(self.id), false, || ());
         }
     }
 
     /// Goes back to `OPEN`, with a read lock for the caller if it `reads_on`, and calls `unlock`.
+    /// Given the `writers`, it may begin their turn.
     ///
     /// # Safety
     ///
     /// The caller is writing.
     #[inline]
-    pub(super) unsafe fn end_write(self, reads_on: bool, unlock: impl FnOnce()) {
+    pub(super) unsafe fn end_write<P: Policy>(
+        self,
+        reads_on: bool,
+        writers: Option<&Writers<P>>,
+        unlock: impl FnOnce(),
+    ) {
         // The first look cannot miss a reader that queued before this call.
         let had_waiters = self.has_waiters();
         self.replace_writing(u32::from(reads_on) * ONE_READER);
-        if had_waiters || self.id.has_waiters(wait::load_order()) {
-            self.admit(false, unlock)
+        if had_waiters || self.id.has(Flag::HasWaiters, wait::load_order()) {
+            self.end_write_with_waiters(writers, unlock)
         } else {
             unlock()
+        }
+    }
+
+    #[inline(never)]
+    fn end_write_with_waiters<P: Policy>(
+        self,
+        writers: Option<&Writers<P>>,
+        unlock: impl FnOnce(),
+    ) {
+        match writers.filter(|_| P::TURN.is_some()) {
+            Some(_) if self.id.has(Flag::WritersTurn, SeqCst) => unlock(),
+            Some(writers) => self.admit_or_begin_turn(writers, unlock),
+            None => self.admit(Queue::of(self.id), false, unlock),
         }
     }
 
@@ -355,7 +416,7 @@ impl Readers<'_> {
     pub(super) unsafe fn end_write_and_close(self) {
         self.replace_writing(DRAINING);
         if self.has_waiters() {
-            self.admit(true, || ());
+            self.admit(Queue::of(self.id), true, || ());
         }
     }
 

@@ -54,7 +54,7 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
         self.mutex.is_awaited() || self.readers().has_waiters()
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn read_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
         let wait = || self.read_contended(deadline());
@@ -64,16 +64,14 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
 
     #[cold]
     fn read_contended(&self, deadline: Option<Instant>) -> bool {
-        // A writer that is draining waits for readers, one of which may need this CPU.
-        let spin = self.mutex.spin(deadline.is_some(), self.readers().is_draining());
-        self.readers().read_contended(RECURSIVE, spin, deadline)
+        self.readers().read_contended(RECURSIVE, &self.mutex, deadline)
     }
 
     #[inline]
     #[track_caller]
     fn write_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
         if self.mutex.lock_at_once() {
-            return self.write_or_unlock(self.readers().upgrade(Caller::get(), deadline));
+            return self.write_or_unlock(self.readers().upgrade::<P>(Caller::get(), deadline));
         }
         Caller::get().waits(Kind::Write, || self.write_contended(deadline()))
     }
@@ -81,7 +79,7 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
     #[cold]
     fn write_contended(&self, deadline: Option<Instant>) -> Option<Guard> {
         self.mutex.lock_contended(true, deadline).then_some(())?;
-        self.write_or_unlock(self.readers().upgrade(Caller::UNRECORDED, || deadline))
+        self.write_or_unlock(self.readers().upgrade::<P>(Caller::UNRECORDED, || deadline))
     }
 
     /// The caller holds the mutex.
@@ -97,7 +95,7 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
     #[inline]
     #[track_caller]
     fn upgrade_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Result<Guard, Guard> {
-        self.readers().upgrade(Caller::get(), deadline).then(Guard::new).ok_or_else(Guard::new)
+        self.readers().upgrade::<P>(Caller::get(), deadline).then(Guard::new).ok_or_else(Guard::new)
     }
 
     /// Unlocks the mutex fairly. If a writer is next, no new reader gets in before it.
@@ -157,10 +155,10 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
         self.write_or_unlock(self.readers().try_upgrade())
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn unlock_exclusive(&self, _: Guard) {
         // SAFETY: the caller is writing, and so holds the mutex.
-        unsafe { self.readers().end_write(false, || self.mutex.unlock()) }
+        unsafe { self.readers().end_write(false, Some(&self.mutex), || self.mutex.unlock()) }
     }
 
     fn is_locked(&self) -> bool {
@@ -219,7 +217,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockDowngrade for RawRwLock<R
     #[inline]
     unsafe fn downgrade(&self, _: Guard) -> Guard {
         // SAFETY: the caller is writing, and so holds the mutex.
-        unsafe { self.readers().end_write(true, || self.mutex.unlock()) };
+        unsafe { self.readers().end_write::<P>(true, None, || self.mutex.unlock()) };
         Guard::new()
     }
 }
@@ -279,7 +277,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgrade for RawRwLock<REC
     #[inline]
     #[track_caller]
     unsafe fn upgrade(&self, guard: Guard) -> Guard {
-        self.readers().upgrade(Caller::get(), || None);
+        self.readers().upgrade::<P>(Caller::get(), || None);
         guard
     }
 
@@ -322,7 +320,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeDowngrad
     #[inline]
     unsafe fn downgrade_to_upgradable(&self, guard: Guard) -> Guard {
         // SAFETY: the caller is writing.
-        unsafe { self.readers().end_write(false, || ()) };
+        unsafe { self.readers().end_write::<P>(false, None, || ()) };
         guard
     }
 }

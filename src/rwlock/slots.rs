@@ -35,10 +35,27 @@ const READS_PER_SEARCH: u32 = sys::shrunk(16) as u32;
 
 /// What an empty slot holds, and the id of a lock that has not needed one.
 const NONE: usize = 0;
-/// The top bit of an [`Id`] is no part of the id. It says that readers are in the lock's queue.
-const HAS_WAITERS: usize = 1 << (usize::BITS - 1);
+/// The top bits of an [`Id`] are no part of the id. They hold each [`Flag`].
+const FLAGS: usize = 0b1111 << (usize::BITS - 4);
 /// Threads that count at once can pass this, each by one, and Linux allows 2²² of them.
-const LAST_ID: usize = HAS_WAITERS - (1 << 22);
+const LAST_ID: usize = !FLAGS - (1 << 22);
+
+/// What a lock notes about its readers' [queue](super::queue) and the [turns](super::turns).
+#[derive(Clone, Copy)]
+pub(super) enum Flag {
+    HasWaiters,
+    WritersTurn,
+    ReadersTurn,
+    /// No writer has yet stood back for the readers' turn.
+    ReadersAreOwed,
+}
+
+impl Flag {
+    #[inline]
+    fn bit(self) -> usize {
+        1 << (usize::BITS - 1 - self as u32)
+    }
+}
 
 #[repr(align(128))] // CPUs fetch cache lines in pairs.
 struct Row([AtomicUsize; COLUMNS]);
@@ -167,18 +184,23 @@ impl Id {
 
     #[inline]
     fn get(&self) -> Option<usize> {
-        Some(self.0.load(Relaxed) & !HAS_WAITERS).filter(|&id| id != NONE)
+        Some(self.0.load(Relaxed) & !FLAGS).filter(|&id| id != NONE)
     }
 
     #[inline]
-    pub(super) fn has_waiters(&self, order: Ordering) -> bool {
-        self.0.load(order) & HAS_WAITERS != 0
+    pub(super) fn has(&self, flag: Flag, order: Ordering) -> bool {
+        self.0.load(order) & flag.bit() != 0
     }
 
-    pub(super) fn set_has_waiters(&self, has_waiters: bool) {
-        match has_waiters {
-            true => self.0.fetch_or(HAS_WAITERS, SeqCst),
-            false => self.0.fetch_and(!HAS_WAITERS, Relaxed),
+    #[inline]
+    pub(super) fn has_turn(&self) -> bool {
+        self.0.load(Relaxed) & (Flag::WritersTurn.bit() | Flag::ReadersTurn.bit()) != 0
+    }
+
+    pub(super) fn set(&self, flag: Flag, is_set: bool) {
+        match is_set {
+            true => self.0.fetch_or(flag.bit(), SeqCst),
+            false => self.0.fetch_and(!flag.bit(), SeqCst),
         };
     }
 
@@ -187,17 +209,22 @@ impl Id {
     fn assign(&self) -> bool {
         sys::global!(fn last_id() -> AtomicUsize = AtomicUsize::new(NONE));
         let id = (last_id().load(Relaxed) < LAST_ID).then(|| last_id().fetch_add(1, Relaxed) + 1);
-        id.is_some_and(|id| self.0.compare_exchange(NONE, id, Relaxed, Relaxed).is_ok())
+        let flags = self.0.load(Relaxed) & FLAGS;
+        id.is_some_and(|id| self.0.compare_exchange(flags, flags | id, Relaxed, Relaxed).is_ok())
     }
 
-    /// Fills this thread's slot, if its group is one of `groups`.
+    /// Fills this thread's slot, if its group is one of `groups`. If it `minds_flags`, it does
+    /// nothing while any is set.
     #[inline]
-    pub(super) fn fill_own(&self, groups: u8) -> Option<Filled> {
+    pub(super) fn fill_own(&self, groups: u8, minds_flags: bool) -> Option<Filled> {
         let own = OWN.get();
         if groups & own.group() == 0 {
             return None;
         }
-        let id = self.get()?;
+        let id = match minds_flags {
+            true => Some(self.0.load(Relaxed)).filter(|id| (NONE + 1..=!FLAGS).contains(id))?,
+            false => self.get()?,
+        };
         if own.slot(id).compare_exchange(NONE, id, SeqCst, Relaxed).is_err() {
             move_to_next_row();
             return None;

@@ -88,7 +88,7 @@ impl<Real> Lock<Real> {
         false
     }
 
-    pub(crate) fn spin(&self, _is_timed: bool, _must_yield: bool) -> Spin {
+    pub(crate) fn spin(&self, _is_constant: bool, _is_timed: bool, _must_yield: bool) -> Spin {
         Spin::always(0)
     }
 
@@ -141,6 +141,10 @@ impl<Real> Lock<Real> {
     ///
     /// It has no conditions, because it knows of no ticket.
     pub(crate) unsafe fn hand_over_to_marked(&self, _: impl FnOnce()) -> bool {
+        false
+    }
+
+    pub(crate) fn has_marked_head(&self) -> bool {
         false
     }
 

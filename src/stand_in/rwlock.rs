@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 use std::vec::Vec;
 
 use super::mutex::{self, time_out};
+use crate::mutex::Lock as Writers;
 use crate::stats::Caller;
 use crate::sys::checker::{self, Checkpoint, PerExecution};
-use crate::wait::Spin;
 
 /// Readers that only a longer timeout than this would set free count as deadlocked.
 const LONGEST_STALL: Duration = Duration::from_secs(1);
@@ -88,10 +88,10 @@ impl<Real> Readers<Real> {
         true
     }
 
-    pub(crate) fn read_contended(
+    pub(crate) fn read_contended<P>(
         &self,
         is_recursive: bool,
-        _: Spin,
+        _: &Writers<P>,
         deadline: Option<Instant>,
     ) -> bool {
         if deadline.is_some() {
@@ -161,7 +161,7 @@ impl<Real> Readers<Real> {
         self.drain(Mode::Open, mutex::Lock::try_lock)
     }
 
-    pub(crate) fn upgrade(&self, _: Caller, deadline: impl FnOnce() -> Option<Instant>) -> bool {
+    pub(crate) fn upgrade<P>(&self, _: Caller, deadline: impl FnOnce() -> Option<Instant>) -> bool {
         let deadline = deadline();
         let is_long = deadline.is_some_and(|at| at > Instant::now() + LONGEST_STALL);
         let stalls_readers = || is_long && self.state().waiting_readers.get() > 0;
@@ -172,7 +172,12 @@ impl<Real> Readers<Real> {
     /// # Safety
     ///
     /// The caller is writing.
-    pub(crate) unsafe fn end_write(&self, reads_on: bool, unlock: impl FnOnce()) {
+    pub(crate) unsafe fn end_write<P>(
+        &self,
+        reads_on: bool,
+        _: Option<&Writers<P>>,
+        unlock: impl FnOnce(),
+    ) {
         let Some(state) = self.0 else { return };
         if reads_on {
             self.downgrade(|| ());
@@ -189,7 +194,7 @@ impl<Real> Readers<Real> {
     /// The caller is writing.
     pub(crate) unsafe fn end_write_and_close(&self) {
         // SAFETY: the caller's promise.
-        unsafe { self.end_write(false, || ()) }
+        unsafe { self.end_write::<()>(false, None, || ()) }
     }
 
     // A fair unlock is like any other here, and nobody is known to wait.

@@ -1,6 +1,7 @@
 //! The reader-writer lock, and `Once`.
 
 mod slots;
+mod turns;
 
 use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
