@@ -54,7 +54,7 @@ sys::thread_local! {
 /// long wait, if one is due.
 pub(super) fn count_loss(step: u32) -> Option<u64> {
     let mut memory = MEMORY.get();
-    let ceiling = memory.count_loss(step, sys::now, sys::random);
+    let ceiling = memory.count_loss(step, sys::cpus() > 2, sys::now, sys::random);
     MEMORY.set(memory);
     ceiling
 }
@@ -88,6 +88,7 @@ impl Memory {
     fn count_loss(
         &mut self,
         step: u32,
+        may_be_crowded: bool,
         now: impl Fn() -> Instant,
         random: fn() -> u64,
     ) -> Option<u64> {
@@ -96,7 +97,9 @@ impl Memory {
             self.waits_owed -= 1;
             return Some(self.ceiling());
         }
-        let attempt = began.filter(|_| step > 0).map(|began| nanos(now() - began));
+        // Two CPUs cannot make a crowd, and a thread that mistook its rival for one would starve.
+        let attempt =
+            began.filter(|_| step > 0 && may_be_crowded).map(|began| nanos(now() - began));
         let is_crowded = attempt.is_some_and(|attempt| self.time_attempt(attempt));
         let is_hot = step < FREE_LOSSES && self.count_in_window(&now, random);
         if is_crowded || (is_hot && self.crowding > 0) {
@@ -151,7 +154,7 @@ mod tests {
         for attempt in attempts {
             for step in 0..3 {
                 now += Duration::from_nanos(attempt);
-                waits.extend(memory.count_loss(step, || now, || 2));
+                waits.extend(memory.count_loss(step, true, || now, || 2));
             }
         }
         waits
