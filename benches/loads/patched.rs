@@ -1,56 +1,69 @@
-//! A program on tokio, with parking_lot and with the crate that replaces it. Those cannot be in
-//! one binary, so each run is a process.
+//! Unchanged crates, with parking_lot and with the crates that replace it. Those cannot be in one
+//! binary, so each run is a process of `compat/programs`.
 
+use std::fs;
 use std::process::Command;
-use std::time::Duration;
 
 use harness::{Cell, Contender, Plan, Role, Sample};
 
-const PATCH: &str = "patch.crates-io.parking_lot.path='compat/parking_lot-0.13'";
+pub const PROGRAMS: [&str; 12] = [
+    "cached",
+    "log4rs",
+    "moka",
+    "prometheus",
+    "quick-cache",
+    "r2d2-sleep",
+    "r2d2-work",
+    "sled",
+    "tokio-blocking",
+    "tokio-channels",
+    "tokio-semaphore",
+    "ustr",
+];
 
-/// Builds `compat/blocking-pool` in a folder of its own, and returns its path.
-fn build(folder: &str, cargo_flags: &[&str]) -> String {
-    let target = format!("{}/{folder}", env!("CARGO_TARGET_TMPDIR"));
+/// Builds `compat/programs`, and returns the path of a copy called `name`.
+fn build(name: &str, cargo_flags: &[&str]) -> String {
+    let target = format!("{}/programs", env!("CARGO_TARGET_TMPDIR"));
     let cargo = |arguments: &[&str]| {
         let status = Command::new(env!("CARGO"))
             .args(arguments)
-            .args(["--quiet", "--manifest-path", "compat/blocking-pool/Cargo.toml"])
+            .args(["--quiet", "--manifest-path", "compat/programs/Cargo.toml"])
             .args(cargo_flags)
             .env("CARGO_TARGET_DIR", &target)
             .current_dir(env!("CARGO_MANIFEST_DIR"))
             .status();
-        assert!(status.expect("cargo starts").success(), "compat/blocking-pool did not build");
+        assert!(status.expect("cargo starts").success(), "compat/programs did not build");
     };
     cargo(&["generate-lockfile"]); // An older lock file could keep the patch from being used.
     cargo(&["build", "--release"]);
-    format!("{target}/release/blocking-pool")
+    let copy = format!("{target}/{name}");
+    fs::copy(format!("{target}/release/programs"), &copy).expect("the program is there");
+    copy
 }
 
-fn run(program: &str, job_nanos: u64, plan: Plan) -> Sample {
-    let arguments = [plan.threads as u64, job_nanos, plan.length.as_millis() as u64];
-    let output = Command::new(program).args(arguments.map(|it| it.to_string())).output();
-    let output = output.expect("the program starts");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let text = String::from_utf8_lossy(&output.stdout);
-    let mut numbers = text.split_whitespace().map(|it| it.parse().expect("it prints numbers"));
-    let [elapsed, cpu] =
-        [(); 2].map(|()| Duration::from_nanos(numbers.next().expect("it prints two times")));
-    // A sample also counts the operation that each task ends after the run.
-    Sample { cpu, operations: numbers.map(|jobs| jobs + 1).collect(), ..Sample::empty(elapsed) }
+fn run(program: &str, load: &str, is_profiled: bool, plan: Plan) -> Sample {
+    let output = Command::new(program)
+        .args([load, &plan.threads.to_string(), &plan.length.as_millis().to_string()])
+        .args(plan.clocked.then_some("--clocked"))
+        .args(is_profiled.then_some("--profiled"))
+        .output()
+        .expect("the program starts");
+    assert!(output.status.success(), "{load}: {}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).expect("it prints a sample")
 }
 
-/// A cell for each length of job, in nanoseconds, and number of tasks.
-pub fn blocking_pool(loads: impl IntoIterator<Item = (u64, usize)>) -> Vec<Cell> {
+/// A cell for each load and number of threads.
+pub fn cells(loads: &[&'static str], threads: &[usize], is_profiled: bool) -> Vec<Cell> {
     let programs = [
-        ("breakstep", Role::Ours, build("patched", &["--config", PATCH])),
-        ("parking_lot 0.13", Role::Peer, build("unpatched", &[])),
+        ("patched", Role::Ours, build("patched", &["--config", "compat/patch.toml"])),
+        ("parking_lot", Role::Peer, build("unpatched", &[])),
     ];
-    let cell = |(job_nanos, threads)| {
+    let cell = |(&load, &threads): (&&'static str, _)| {
         let contenders = programs.clone().map(|(name, role, program)| {
-            Contender::new(name, role, move |plan| run(&program, job_nanos, plan))
+            let role = if is_profiled { Role::Other } else { role };
+            Contender::new(name, role, move |plan| run(&program, load, is_profiled, plan))
         });
-        let load = format!("spawn_blocking, {:?} jobs", Duration::from_nanos(job_nanos));
-        Cell { load, threads, contenders: contenders.into() }
+        Cell { load: load.into(), threads, contenders: contenders.into() }
     };
-    loads.into_iter().map(cell).collect()
+    itertools::iproduct!(loads, threads).map(cell).collect()
 }

@@ -168,3 +168,41 @@ impl Load for Lone {
         sample
     }
 }
+
+/// Half of the threads only write, and the others only read. The operations that count are those of
+/// one side, or of both.
+#[derive(Clone, Copy)]
+pub struct Sides {
+    pub inside: Duration,
+    pub counted: Counted,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Counted {
+    Both,
+    Writes,
+    Reads,
+}
+
+impl Sides {
+    pub fn cell(self, threads: usize) -> Cell {
+        cell(self, format!("{:?} in: {:?}", self.inside, self.counted).to_lowercase(), threads)
+    }
+}
+
+impl Load for Sides {
+    fn run<L: RwLock>(self, plan: Plan) -> Sample {
+        let (lock, inside) = (&L::default(), Work::new(self.inside));
+        let mut sample = harness::run(plan, |thread| {
+            move |probe: &mut Probe| section(lock, thread % 2 == 0, true, inside, probe)
+        });
+        let side = |first| Vec::from_iter(sample.operations.iter().copied().skip(first).step_by(2));
+        assert_eq!(lock.reading().0, side(0).iter().sum::<u64>(), "a write was lost");
+        match self.counted {
+            Counted::Both => {}
+            Counted::Writes => sample.operations = side(0),
+            Counted::Reads => sample.operations = side(1),
+        }
+        sample
+    }
+}

@@ -15,7 +15,7 @@ use super::patterns::{Blocked, Crowded, Pattern};
 use super::programs::{
     Cache, Collection, IdleNotify, JobQueue, Notify, Pool, RollCall, Rounds, Scatter, SubmitAndWait,
 };
-use super::rwlocks::{Lone, Mixed};
+use super::rwlocks::{Counted, Lone, Mixed, Sides};
 use super::sleepers::{BesideIdlers, SlowStores};
 use super::tasks::{Shared, Tasks};
 use super::timeouts::{TimedLocks, TimedWaits};
@@ -33,6 +33,8 @@ pub enum View {
     Everyone,
     /// Every contender's CPU time for one operation.
     CpuTime,
+    /// Every contender's share of CPU time in locks.
+    InLocks,
 }
 
 pub struct Suite {
@@ -114,9 +116,15 @@ const SHORT: [(f64, u64, u64); 3] = [(0.0, 0, 0), (0.01, 0, 0), (0.01, 20, 20)];
 const TASKS: &[usize] = &[4, 40, 400, 4_000];
 const EACH_KIND: [Shared; 3] = [Shared::Mutex, Shared::RwLock(0.1), Shared::Semaphore(4)];
 
-use View::{CpuTime, Everyone, Ratios, Waits};
+use View::{CpuTime, Everyone, InLocks, Ratios, Waits};
 
 pub const SUITES: &[Suite] = &[
+    suite("real-programs", Waits, 100, 8, || {
+        patched::cells(&patched::PROGRAMS, &[2, 8, 64], false)
+    }),
+    suite("time-in-locks", InLocks, 500, 1, || {
+        patched::cells(&patched::PROGRAMS, &[2, 8, 64], true)
+    }),
     suite("alone", Ratios, 50, 9, || vec![Counting::nanos(0, 0).cell_with_all(1)]),
     suite("empty", Ratios, 70, 8, || counting([(0, 0)], &[2, 4, 8, 16, 32, 64, 128, 256])),
     suite("waits", Waits, 330, 5, || {
@@ -210,8 +218,8 @@ pub const SUITES: &[Suite] = &[
             Program::cell,
         )
     }),
-    suite("blocking-pool", Ratios, 150, 7, || {
-        patched::blocking_pool(iproduct!([2_000, 10_000], [4, 64, 256]))
+    suite("blocking-pool", Ratios, 200, 7, || {
+        patched::cells(&["tokio-blocking", "tokio-blocking-10us"], &[64, 256], false)
     }),
     suite("trickle", CpuTime, 100, 5, || {
         let gaps = [50_000, 200_000].map(nanos).map(Trickle);
@@ -253,6 +261,11 @@ pub const SUITES: &[Suite] = &[
         grid(iproduct!([0.001, 0.2], [16, 10_000]), &[2, 64], |(writes, locks), threads| {
             Mixed { locks, ..Mixed::nanos(writes, 0, 0) }.cell(threads)
         })
+    }),
+    suite("rw-sides", Ratios, 50, 5, || {
+        let sides = iproduct!([0, 1_000], [Counted::Both, Counted::Writes, Counted::Reads])
+            .map(|(inside, counted)| Sides { inside: nanos(inside), counted });
+        grid(sides, &[6, 64, 256], Sides::cell)
     }),
     suite("rw-waits", Waits, 130, 5, || grid([Lone::Writer, Lone::Reader], &[3, 33], Lone::cell)),
     suite("async-mutex", Ratios, 30, 5, || tasks(iproduct!([Shared::Mutex], SHORT), TASKS)),

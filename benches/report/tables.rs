@@ -49,9 +49,22 @@ pub fn for_suite(suite: &Suite, rows: &[Row]) -> String {
         View::Ratios => ratios(rows),
         View::Waits | View::Everyone => table(rows),
         View::CpuTime => cpu_times(rows),
+        View::InLocks => shares_in_locks(rows),
     };
     let harness::Method { length, rounds, .. } = suite.method;
     format!("{body}\n\nEach figure is from {rounds} × {length:?}.")
+}
+
+/// Loads down, and thread counts across. The rows are in pairs, with ours first.
+fn shares_in_locks(rows: &[Row]) -> String {
+    let threads = rows.iter().map(|row| format!("{} threads", row.threads)).unique();
+    let titles = Vec::from_iter(["parking_lot → patched".into()].into_iter().chain(threads));
+    let percent = |row: &Row| format!("{:.0}%", 100.0 * row.in_locks.unwrap_or(f64::NAN));
+    let line = |rows: &[Row]| {
+        let pairs = rows.chunks(2).map(|pair| pair.iter().rev().map(percent).join(" → "));
+        [rows[0].load.clone()].into_iter().chain(pairs).collect()
+    };
+    markdown(&titles, rows.chunk_by(|a, b| a.load == b.load).map(line), 1)
 }
 
 /// Contenders down, and cells across.

@@ -21,5 +21,5 @@ pub use plot::{Plot, Scale};
 pub use report::{Row, fill_in, markdown, read_csv, table, write_csv};
 pub use run::{Plan, Probe, Sample, beside_busy_threads, is_winding_down, run, run_until};
 pub use summary::{LOSS, Spread, cpu, verdict};
-pub use tasks::{end_task_wait, run_tasks};
+pub use tasks::{end_task_wait, run_tasks, run_tasks_on};
 pub use work::Work;

@@ -41,6 +41,9 @@ pub struct Row {
     pub attempts: Option<f64>,
     /// The most attempts that one operation of a run took.
     pub worst_attempts: Option<u64>,
+    /// The share of the CPU time that was spent in locks.
+    #[serde(default)]
+    pub in_locks: Option<f64>,
 }
 
 fn median(samples: &[Sample], figure: impl Fn(&Sample) -> f64) -> f64 {
@@ -105,6 +108,9 @@ impl Row {
                         .then(|| median(free, |run| run.attempts as f64 / run.counted as f64)),
                     worst_attempts: retries
                         .then(|| median(free, |run| run.worst_attempts as f64) as u64),
+                    in_locks: free[0]
+                        .in_locks
+                        .map(|_| median(free, |run| run.in_locks.unwrap_or_default())),
                 }
             })
             .collect()

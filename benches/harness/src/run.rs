@@ -106,7 +106,7 @@ impl Probe {
 }
 
 /// What one run measured.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Sample {
     /// Operations that each thread finished.
     pub operations: Vec<u64>,
@@ -115,6 +115,7 @@ pub struct Sample {
     /// CPU time that the process used meanwhile.
     pub cpu: Duration,
     /// Waits in nanoseconds. Empty unless the run was clocked.
+    #[serde(with = "as_pairs")]
     pub waits: Histogram<u64>,
     /// Calls of [`Probe::attempts`].
     pub counted: u64,
@@ -122,6 +123,28 @@ pub struct Sample {
     pub attempts: u64,
     /// The largest of those.
     pub worst_attempts: u64,
+    /// The share of the CPU time that a profiler found in locks, if one ran.
+    pub in_locks: Option<f64>,
+}
+
+/// A histogram as its values and their counts.
+mod as_pairs {
+    use hdrhistogram::Histogram;
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(waits: &Histogram<u64>, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(
+            waits.iter_recorded().map(|it| (it.value_iterated_to(), it.count_at_value())),
+        )
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<Histogram<u64>, D::Error> {
+        let mut waits = super::histogram();
+        for (value, count) in Vec::<(u64, u64)>::deserialize(input)? {
+            waits.record_n(value, count).map_err(Error::custom)?;
+        }
+        Ok(waits)
+    }
 }
 
 impl Sample {
@@ -135,6 +158,7 @@ impl Sample {
             counted: 0,
             attempts: 0,
             worst_attempts: 0,
+            in_locks: None,
         }
     }
 

@@ -30,10 +30,18 @@ pub fn run_tasks<Task>(plan: Plan, task: impl Fn(usize, Probe) -> Task) -> Sampl
 where
     Task: Future<Output = u64> + Send + 'static,
 {
+    run_tasks_on(WORKERS, plan, task)
+}
+
+/// Like [`run_tasks`], on so many `workers`.
+pub fn run_tasks_on<Task>(workers: usize, plan: Plan, task: impl Fn(usize, Probe) -> Task) -> Sample
+where
+    Task: Future<Output = u64> + Send + 'static,
+{
     let waits = Arc::new(Mutex::new(histogram()));
     let all_waits = waits.clone();
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(WORKERS)
+        .worker_threads(workers)
         .on_thread_stop(move || WAITS.with_borrow(|ours| *all_waits.lock().unwrap() += ours))
         .build()
         .expect("the workers start");

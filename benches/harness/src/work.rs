@@ -35,7 +35,7 @@ impl Work {
     /// Does the work. Each piece starts from the result of the last, `chain`, or
     /// the CPU would overlap short pieces and finish them early.
     #[inline]
-    pub(crate) fn run(self, chain: &mut u64) {
+    pub fn run(self, chain: &mut u64) {
         if self.steps != 0 {
             burn(self.steps, chain);
         }

@@ -1,4 +1,4 @@
-//! parking_lot 0.12's interface on breakstep's locks. See `docs/migration.md` in breakstep.
+//! The interface of parking_lot 0.11 and 0.12 on breakstep's locks. See `docs/migration.md` in breakstep.
 
 #[cfg(feature = "deadlock_detection")]
 compile_error!(

@@ -15,14 +15,15 @@ use parking_lot_012::{
 const SHORT: Duration = Duration::from_millis(1);
 
 #[test]
-fn both_versions_are_breakstep() {
+fn every_version_is_breakstep() {
+    assert_eq!(size_of_val(&parking_lot_011::const_mutex(())), 4);
     assert_eq!([size_of::<Mutex<()>>(), size_of::<parking_lot::Mutex<()>>()], [4, 4]);
     let once: parking_lot::Once = Once::new();
     assert!(!once.state().done());
 }
 
 #[test]
-fn no_guard_is_send_although_both_versions_are_patched() {
+fn no_guard_is_send_although_every_version_is_patched() {
     assert!(
         impls!(parking_lot::MutexGuard<'static, u8>: !Send)
             && impls!(MutexGuard<'static, u8>: !Send)
