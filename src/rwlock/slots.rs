@@ -31,7 +31,9 @@ const ROWS_PER_GROUP: usize = sys::shrunk_to_two(32);
 const COLUMNS: usize = sys::shrunk_to_two(u8::BITS as usize);
 /// A group costs the next writer a search. A thread adds its group to a lock only once in this
 /// many reads, so frequent writes keep a lock on its count.
-const READS_PER_SEARCH: u32 = sys::shrunk(16) as u32;
+const READS_PER_SEARCH: u32 = sys::shrunk(64) as u32;
+/// A read by slot counts as this many, because it shows that the last search was worth its cost.
+const SLOT_READ_WEIGHT: u32 = 4;
 
 /// What an empty slot holds, and the id of a lock that has not needed one.
 const NONE: usize = 0;
@@ -153,7 +155,7 @@ impl Filled {
     #[inline]
     pub(super) fn keep(self) {
         OWN.set(Own(self.own.0 | column_bit(self.id)));
-        READS.update(|reads| reads.wrapping_add(1));
+        READS.update(|reads| reads.wrapping_add(SLOT_READ_WEIGHT));
     }
 
     /// Returns `false` if another thread has given back the slot as its own read lock.
