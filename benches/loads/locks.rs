@@ -40,6 +40,12 @@ impl Counting {
         cell
     }
 
+    /// The mutex with std's signatures against the plain one.
+    pub fn like_std_cell(self, threads: usize) -> Cell {
+        let contenders = vec![self.on::<LikeStd>(Role::Ours), self.on::<Breakstep>(Role::Peer)];
+        Cell { load: format!("Mutex, {}", self.name()), threads, contenders }
+    }
+
     /// One `FairMutex` against the other.
     pub fn fair_cell(self, threads: usize) -> Cell {
         let contenders =

@@ -43,6 +43,7 @@ kinds! {
     Breakstep: "breakstep", breakstep::Mutex<T>, breakstep::MutexGuard<'a, T>;
     ShortTurn: "breakstep, 40 µs turn", tuned::Mutex<T, Brief>, tuned::MutexGuard<'a, T, Brief>;
     BreakstepFair: "breakstep FairMutex", breakstep::FairMutex<T>, breakstep::FairMutexGuard<'a, T>;
+    LikeStd: "breakstep::sync", breakstep::sync::Mutex<T>, breakstep::sync::MutexGuard<'a, T>, unwrap;
     Std: "std", std::sync::Mutex<T>, std::sync::MutexGuard<'a, T>, unwrap;
     ParkingLot: "parking_lot 0.13", parking_lot::Mutex<T>, parking_lot::MutexGuard<'a, T>;
     ParkingLot012: "parking_lot 0.12", parking_lot_012::Mutex<T>, parking_lot_012::MutexGuard<'a, T>;

@@ -46,6 +46,18 @@ rwlocks! {
     "ShardedLock": Other, crossbeam_utils::sync::ShardedLock<Pair>, unwrap;
 }
 
+impl RwLock for breakstep::sync::RwLock<Pair> {
+    #[inline(always)]
+    fn reading(&self) -> impl Deref<Target = Pair> {
+        self.read().unwrap()
+    }
+
+    #[inline(always)]
+    fn writing(&self) -> impl DerefMut<Target = Pair> {
+        self.write().unwrap()
+    }
+}
+
 trait Load: Copy + 'static {
     fn run<L: RwLock>(self, plan: Plan) -> Sample;
 }
@@ -91,6 +103,17 @@ impl Mixed {
         let locks = if locks > 1 { format!(", {locks} locks") } else { String::new() };
         let percent = (writes * 1e8).round() / 1e6;
         cell(self, format!("{percent}% writes, {inside:?} in, {outside:?} out{locks}"), threads)
+    }
+
+    /// The lock with std's signatures against the plain one.
+    pub fn like_std_cell(self, threads: usize) -> Cell {
+        let like_std = move |plan| self.run::<breakstep::sync::RwLock<Pair>>(plan);
+        let plain = move |plan| self.run::<breakstep::RwLock<Pair>>(plan);
+        let contenders = vec![
+            Contender::new("breakstep::sync", Role::Ours, like_std),
+            Contender::new("breakstep", Role::Peer, plain),
+        ];
+        Cell { load: format!("RwLock, {}", self.cell(threads).load), threads, contenders }
     }
 
     /// Whether the operation with these random bits is a write, and which lock it takes.

@@ -268,6 +268,15 @@ pub const SUITES: &[Suite] = &[
         grid(sides, &[6, 64, 256], Sides::cell)
     }),
     suite("rw-waits", Waits, 130, 5, || grid([Lone::Writer, Lone::Reader], &[3, 33], Lone::cell)),
+    suite("like-std", Ratios, 30, 7, || {
+        let (work, threads) = ([(0, 0), (50, 100)], &[1, 2, 16]);
+        let mixed =
+            iproduct!([0.01, 1.0], work).map(|(writes, it)| Mixed::nanos(writes, it.0, it.1));
+        join([
+            grid(work.map(|it| Counting::nanos(it.0, it.1)), threads, Counting::like_std_cell),
+            grid(mixed, threads, Mixed::like_std_cell),
+        ])
+    }),
     suite("async-mutex", Ratios, 30, 5, || tasks(iproduct!([Shared::Mutex], SHORT), TASKS)),
     suite("async-rwlock", Ratios, 30, 5, || {
         tasks(iproduct!([0.01, 0.5].map(Shared::RwLock), SHORT), TASKS)

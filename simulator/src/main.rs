@@ -39,7 +39,7 @@ use std::process::ExitCode;
 
 use backoff::Backoff;
 use cell::Cell;
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, ValueEnum};
 use profile::Profile;
 
 /// Runs breakstep and textbook baselines on a simulated machine.
@@ -80,7 +80,10 @@ enum Command {
         seed: u64,
     },
     /// Rewrite the figures and plots of docs/simulation.md
-    Publish,
+    Publish {
+        /// Which sections [default: all]
+        parts: Vec<publish::Part>,
+    },
 }
 
 impl Options {
@@ -91,7 +94,10 @@ impl Options {
                 write!(out, "{}", toml::to_string(&profile).map_err(io::Error::other)?)
             }
             Some(Command::Calibrate { profile, seed }) => calibrate::run(profile, *seed, out),
-            Some(Command::Publish) => publish::run(),
+            Some(Command::Publish { parts }) => {
+                let parts = if parts.is_empty() { publish::Part::value_variants() } else { parts };
+                parts.iter().copied().try_for_each(publish::run)
+            }
             None => self.simulate(out),
         }
     }

@@ -12,7 +12,7 @@ use crate::cell::Cell;
 use crate::many_cores;
 use crate::measure::median;
 
-const CORES: [usize; 7] = [2, 4, 8, 16, 32, 64, 128];
+const CORES: [usize; 4] = [2, 8, 32, 128];
 pub const PROFILES: [&str; 3] = ["intel", "amd", "arm"];
 /// Nanoseconds inside and outside, and threads for each core.
 type Work = (u64, u64, usize);
@@ -60,7 +60,7 @@ fn calibration_table(all: &[Comparison]) -> String {
 fn sweep(load: &str, profile: &str, (inside, outside, per_core): Work) -> Vec<Vec<Row>> {
     let cell = |cores: usize| {
         let machine = format!("--profile {profile} --cores {cores} --threads {}", cores * per_core);
-        let work = format!("--load {load} --inside {inside} --outside {outside} --time 40ms");
+        let work = format!("--load {load} --inside {inside} --outside {outside} --time 10ms");
         Cell::from_flags(&format!("{machine} {work}")).simulate(|_| true)
     };
     CORES.into_par_iter().with_max_len(1).map(cell).collect()
@@ -99,10 +99,13 @@ fn summary(rows: &[Row]) -> String {
 /// Each contender's throughput over that of breakstep on one core.
 fn rwlock_table() -> String {
     const CORES: [usize; 4] = [2, 8, 64, 128];
-    let row = |(writes, profile): (&str, &str)| {
+    // Rare writes are steady at once, and the slowest to simulate.
+    const LOADS: [(&str, &str); 4] =
+        [("0%", "3ms"), ("0.01%", "3ms"), ("1%", "20ms"), ("50%", "10ms")];
+    let row = |((writes, time), profile): ((&str, &str), &str)| {
         let run = |cores| {
             let load = format!("--load rwlock --writes {writes} --inside 20 --outside 50");
-            Cell::from_flags(&format!("{load} --profile {profile} --cores {cores} --time 3ms"))
+            Cell::from_flags(&format!("{load} --profile {profile} --cores {cores} --time {time}"))
                 .simulate(|_| true)
         };
         let alone = run(1)[0].mops;
@@ -112,7 +115,8 @@ fn rwlock_table() -> String {
     };
     let titles = ["writes".into(), "profile".into()].into_iter();
     let titles = titles.chain(CORES.map(|cores| format!("{cores} cores"))).collect_vec();
-    markdown(&titles, iproduct!(["0%", "0.01%", "1%", "50%"], PROFILES).map(row), 2)
+    let rows: Vec<_> = iproduct!(LOADS, PROFILES).collect_vec().into_par_iter().map(row).collect();
+    markdown(&titles, rows, 2)
 }
 
 /// How the futex lock compares with two others in public measurements, and in simulation.
@@ -138,36 +142,49 @@ fn public_table() -> String {
     markdown(&["source", "machine and load", "× parking_lot", "× a spin lock"], cases.map(row), 2)
 }
 
-pub fn run() -> io::Result<()> {
+/// A section of the page.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Part {
+    Trust,
+    ManyCores,
+    MutexPlots,
+    Rwlock,
+    Cas,
+}
+
+fn cas_table(trust: &str) -> io::Result<String> {
+    let (mut table, mut all) = (Vec::new(), Vec::new());
+    for (work, profile) in iproduct!(WORK, PROFILES) {
+        let sweep = sweep("cas", profile, work);
+        if (work, profile) == (PLOTTED, PROFILES[0]) {
+            plots("cas", &sweep, trust)?;
+        }
+        let figures = sweep.iter().map(|rows| summary(rows));
+        let name = format!("{} in, {} out, {} a core", work.0, work.1, work.2);
+        table.push([name, profile.into()].into_iter().chain(figures).collect());
+        let named = |row: Row| Row { load: format!("{profile}: {}", row.load), ..row };
+        all.extend(sweep.into_iter().flatten().map(named));
+    }
+    harness::write_csv(&all, fs::File::create(docs("results/simulated-cas.csv"))?)?;
+    let cores = CORES.iter().map(|cores| format!("{cores} cores"));
+    let titles = ["simulated load (ns), and threads".into(), "profile".into()].into_iter();
+    Ok(markdown(&titles.chain(cores).collect_vec(), table, 2))
+}
+
+pub fn run(part: Part) -> io::Result<()> {
     let mut page = fs::read_to_string(docs("simulation.md"))?;
     let calibration: Vec<Comparison> = harness::read_csv(&docs("results/calibration.csv"))?;
-    fill_in(&mut page, "calibration", &calibration_table(&calibration))?;
     let close = share_close(&calibration.iter().collect_vec());
     let trust = format!("on 2 real cores, {close} within {}%", TOLERANCE * 100.0);
-    fill_in(&mut page, "public", &public_table())?;
-    many_cores::fill_in_tables(&mut page)?;
-    fill_in(&mut page, "rwlock", &rwlock_table())?;
-    for load in ["mutex", "cas"] {
-        let (mut table, mut all) = (Vec::new(), Vec::new());
-        for (work, profile) in iproduct!(WORK, PROFILES) {
-            let sweep = sweep(load, profile, work);
-            if (work, profile) == (PLOTTED, PROFILES[0]) {
-                plots(load, &sweep, &trust)?;
-            }
-            let figures = sweep.iter().step_by(2).map(|rows| summary(rows));
-            let name = format!("{} in, {} out, {} a core", work.0, work.1, work.2);
-            table.push([name, profile.into()].into_iter().chain(figures).collect());
-            let named = |row: Row| Row { load: format!("{profile}: {}", row.load), ..row };
-            all.extend(sweep.into_iter().flatten().map(named));
+    match part {
+        Part::Trust => {
+            fill_in(&mut page, "calibration", &calibration_table(&calibration))?;
+            fill_in(&mut page, "public", &public_table())?;
         }
-        let cores = CORES.iter().step_by(2).map(|cores| format!("{cores} cores"));
-        let titles =
-            ["simulated load (ns), and threads".into(), "profile".into()].into_iter().chain(cores);
-        fill_in(&mut page, load, &markdown(&titles.collect_vec(), table, 2))?;
-        harness::write_csv(
-            &all,
-            fs::File::create(docs(&format!("results/simulated-{load}.csv")))?,
-        )?;
+        Part::ManyCores => many_cores::fill_in_tables(&mut page)?,
+        Part::MutexPlots => plots("mutex", &sweep("mutex", PROFILES[0], PLOTTED), &trust)?,
+        Part::Rwlock => fill_in(&mut page, "rwlock", &rwlock_table())?,
+        Part::Cas => fill_in(&mut page, "cas", &cas_table(&trust)?)?,
     }
     fs::write(docs("simulation.md"), page)
 }

@@ -159,7 +159,7 @@ impl Backoff {
     ///
     /// With `std`, a thread also remembers its losses until it calls [`snooze`](Self::snooze).
     /// If it keeps losing twice a microsecond or more, it waits for up to 33 µs at once. So
-    /// does one whose attempts slow down because many cores queue for the word, and if that
+    /// does one whose attempts slow down because three or more cores queue for the word, and if that
     /// goes on, its waits grow to the longest.
     #[inline(always)]
     pub fn spin(&self) {

@@ -28,6 +28,8 @@ pub trait Policy {
     /// For how long newcomers may overtake the head of the queue, at most. `None` sets
     /// no limit. A turn is as short as 10 to 400 µs while hand-overs are cheap. It grows up to
     /// this when the head has to wait for a CPU.
+    ///
+    /// It also limits the turns of an `RwLock`'s writers and readers. With `None` they take no turns.
     const TURN: Option<Duration> = Some(Duration::from_millis(4));
 }
 

@@ -34,7 +34,13 @@ use super::RawRwLock;
 /// A reader that is kept out retries as a thread does for a `Mutex`, and then queues. The next
 /// write to end wakes every reader in the queue. One that is kept out again spins for a few
 /// microseconds and queues once more, and then the next write to end lets it in. Each time, a
-/// write that is just ending may miss it, so it spends at most four writes in the queue.
+/// write that is just ending may miss it, so it spends at most four writes in the queue,
+/// besides those of one turn.
+///
+/// While both sides want the lock all the time, or writers have queued behind long reads, the sides
+/// take turns. In the writers' turn no write lets the queued readers in, and in the readers' turn
+/// the next writer stands back, unless it has a timeout. A turn lasts from 0.4 to 4 ms, or until its
+/// side stops using the lock. So a read can take one `TURN` longer, and so can a writer's `hold`.
 ///
 /// A fair unlock lets in every waiting reader, and then the first waiting writer, before any new reader.
 ///
@@ -51,7 +57,7 @@ use super::RawRwLock;
 ///   guards, as when they are forgotten.
 /// - On Linux a signal handler may call `try_read`, and drop the guard before it returns. As in
 ///   parking_lot, any other use of a lock there can deadlock with the code that it interrupted.
-/// - On a 32-bit target, only the first 2³¹ locks that threads read together get to use the table.
+/// - On a 32-bit target, only the first 2²⁸ locks that threads read together get to use the table.
 /// - Only a writer may free the lock while another thread's unlock has yet to return.
 /// - The [limits of `Mutex`](crate::Mutex#limits) apply too.
 pub type RwLock<T> = lock_api::RwLock<RawRwLock, T>;

@@ -2,7 +2,7 @@
 //!
 //! They are *admitted* all at once. In a reader's first wait, that only wakes it to try again,
 //! because the next writer would have to wait for a sleeper that had a read lock. In its second
-//! wait, or at a fair unlock, it is handed a read lock.
+//! wait, at a fair unlock, or after the writers' turn, it is handed a read lock.
 //!
 //! Invariants:
 //!
@@ -108,14 +108,15 @@ impl Readers<'_> {
     /// the owner and is not writing, or else it is a reader.
     #[cold]
     pub(super) fn admit(self, mut queue: Queue, is_fair: bool, unlock: impl FnOnce()) {
+        let ends_turn = queue.head().is_some_and(|head| head.data.keeps_time.get());
         let handed = queue.tickets().filter(|ticket| {
             let is_handed_lock = &ticket.data.is_handed_lock;
-            is_handed_lock.set(is_fair || is_handed_lock.get());
+            is_handed_lock.set(is_fair || ends_turn || is_handed_lock.get());
             is_handed_lock.get()
         });
         self.add_readers(handed.count() as u32);
         self.id.set(Flag::HasWaiters, false);
-        if queue.head().is_some_and(|head| head.data.keeps_time.get()) {
+        if ends_turn {
             self.id.set(Flag::WritersTurn, false);
             // SAFETY: its owner needs the latch to leave.
             queue.pop().inspect(|&head| unsafe { queue.wake_removed(head) });

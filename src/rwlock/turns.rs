@@ -11,7 +11,7 @@
 //! 1. Neither turn outlasts the policy's `TURN`. Without one there are no turns.
 //! 2. While the queue has a head, [`Flag::WritersTurn`] is set exactly if that one keeps time.
 //!    The flags of the readers' turn are only hints.
-//! 3. At the end of the writers' turn, every reader in the queue is due to be handed a read lock.
+//! 3. However the writers' turn ends, every reader in the queue is due to be handed a read lock.
 //!    No turn begins behind such a head, so a read waits through one turn at most.
 
 use core::cell::Cell;

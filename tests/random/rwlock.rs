@@ -47,7 +47,7 @@ fn apply(lock: &RawRwLock, Reference { readers, holder }: &mut Reference, kind: 
                 *readers -= 1;
             }
             // So many reads make the next ones take slots.
-            (5, Holder::None | Holder::Upgradable) => (0..20).for_each(|_| {
+            (5, Holder::None | Holder::Upgradable) => (0..70).for_each(|_| {
                 let both = [lock.lock_shared(), lock.lock_shared()];
                 both.into_iter().for_each(|guard| lock.unlock_shared(guard));
             }),

@@ -27,6 +27,10 @@ impl Copy {
         let copy = root.join(format!("target/mutants/{number}"));
         let folders = "src loom-tests benches examples simulator tests";
         for folder in folders.split(' ') {
+            // An earlier run may have left files that have since gone.
+            if copy.join(folder).exists() {
+                fs::remove_dir_all(copy.join(folder))?;
+            }
             dircpy::CopyBuilder::new(root.join(folder), copy.join(folder)).overwrite(true).run()?;
         }
         for file in ["build.rs", "Cargo.toml", "Cargo.lock"] {
