@@ -515,6 +515,12 @@ impl<P: Policy> Lock<P> {
         Queue::of(self).tickets().any(|ticket| ticket.data.call.get() == Call::StayAwake)
     }
 
+    /// Lets a model tell that a head has left a flag behind, which would slow every later unlock.
+    #[cfg(feature = "model")]
+    pub(crate) fn has_waiters_flags(&self) -> bool {
+        self.flags.load(Relaxed) & (QUEUED | ASLEEP | DUE | DEFERRED) != 0
+    }
+
     /// Lets a model tell that it has reached a hand-over.
     #[cfg(feature = "model")]
     pub(crate) fn is_reserved(&self) -> bool {

@@ -73,7 +73,9 @@ fn has_tickets<T, P: Policy>(mutex: &Mutex<T, P>) -> bool {
 
 /// Asserts that the mutex is back in its first state, and returns its count.
 fn final_count<P: Policy>(mutex: &Mutex<Count, P>) -> u32 {
-    assert!(!has_tickets(mutex), "a ticket was left behind");
+    // SAFETY: this only reads.
+    let has_flags = || unsafe { mutex.raw() }.0.has_waiters_flags();
+    assert!(!crate::checker::world::unobserved(has_flags), "a ticket or its flag was left behind");
     mutex.try_lock().expect("the lock was left held or reserved").get()
 }
 

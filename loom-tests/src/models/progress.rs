@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::{Count, Tiny, has_tickets, held};
+use super::{Count, Tiny, final_count, has_tickets, held};
 use crate::checker::world::{
     TIMEOUT, advance_clock, lost_races, reach, reach_if, settle, sleep_for, unobserved,
 };
@@ -210,7 +210,7 @@ fn timed_turn(model: Model, section: fn(u32), bound: u32) {
                 }
             }
         },
-        |_| (),
+        |mutex| assert_eq!(final_count(mutex), 1),
     );
 }
 

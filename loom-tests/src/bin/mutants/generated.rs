@@ -14,7 +14,8 @@ pub const FILES: [&str; 5] =
     ["/protocol.rs", "/racing.rs", "rwlock/queue.rs", "/slots.rs", "/waiting.rs"];
 
 /// Functions in those files that are not shipped.
-const ONLY_FOR_MODELS: &str = "has_counts_and_slots|has_woken_early|is_reserved|take_row";
+const ONLY_FOR_MODELS: &str =
+    "has_counts_and_slots|has_waiters_flags|has_woken_early|is_reserved|take_row";
 
 pub fn mutants_of(root: &Path, file: &str, source: &str) -> Result<Vec<Mutant>> {
     let list = Command::new(env!("CARGO"))
