@@ -46,14 +46,12 @@ impl Condvar {
     }
 
     /// Waits for a notification.
-    #[track_caller]
-    pub fn wait<'a, T>(&self, mut guard: MutexGuard<'a, T>) -> LockResult<MutexGuard<'a, T>> {
-        self.0.wait(&mut guard.guard);
-        guard.armed.poison.check(guard)
+    pub fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> LockResult<MutexGuard<'a, T>> {
+        let (guard, _) = self.wait_until(guard, None).unwrap_or_else(PoisonError::into_inner);
+        guard.poison().check(guard)
     }
 
     /// Waits for as long as `condition` returns `true`.
-    #[track_caller]
     pub fn wait_while<'a, T, F: FnMut(&mut T) -> bool>(
         &self,
         mut guard: MutexGuard<'a, T>,
@@ -66,7 +64,6 @@ impl Condvar {
     }
 
     /// Waits for a notification, or until `timeout` has passed.
-    #[track_caller]
     pub fn wait_timeout<'a, T>(
         &self,
         guard: MutexGuard<'a, T>,
@@ -77,7 +74,6 @@ impl Condvar {
 
     /// Waits for as long as `condition` returns `true`. It times out only if that is still so
     /// once `timeout` has passed.
-    #[track_caller]
     pub fn wait_timeout_while<'a, T, F: FnMut(&mut T) -> bool>(
         &self,
         mut guard: MutexGuard<'a, T>,
@@ -97,7 +93,6 @@ impl Condvar {
 
     /// Like [`wait_timeout`](Self::wait_timeout), but the flag is `false` if it timed out.
     #[deprecated = "use `wait_timeout`, as in std"]
-    #[track_caller]
     pub fn wait_timeout_ms<'a, T>(
         &self,
         guard: MutexGuard<'a, T>,
@@ -105,23 +100,22 @@ impl Condvar {
     ) -> LockResult<(MutexGuard<'a, T>, bool)> {
         let result = self.wait_timeout(guard, Duration::from_millis(millis.into()));
         let (guard, result) = result.unwrap_or_else(PoisonError::into_inner);
-        guard.armed.poison.check((guard, !result.timed_out()))
+        guard.poison().check((guard, !result.timed_out()))
     }
 
-    #[track_caller]
     fn wait_until<'a, T>(
         &self,
         mut guard: MutexGuard<'a, T>,
         deadline: Option<Instant>,
     ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
-        let timed_out = match deadline {
-            Some(deadline) => self.0.wait_until(&mut guard.guard, deadline).timed_out(),
+        let timed_out = guard.lend(|inner| match deadline {
+            Some(deadline) => self.0.wait_until(inner, deadline).timed_out(),
             None => {
-                self.0.wait(&mut guard.guard);
+                self.0.wait(inner);
                 false
             }
-        };
-        guard.armed.poison.check((guard, WaitTimeoutResult(timed_out)))
+        });
+        guard.poison().check((guard, WaitTimeoutResult(timed_out)))
     }
 }
 

@@ -1,6 +1,5 @@
 //! The flag that says whether a holder has panicked.
 
-use core::marker::PhantomData;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LockResult, PoisonError};
 use std::thread;
@@ -26,25 +25,17 @@ impl Poison {
         self.0.store(false, Relaxed);
     }
 
+    /// Precedes the end of exclusive access, which began while the thread `was_calm`.
     #[inline]
-    pub(super) fn arm(&self) -> Armed<'_> {
-        let is_calm = CAN_UNWIND && !thread::panicking();
-        Armed { poison: self, is_calm, _not_send: PhantomData }
-    }
-}
-
-/// Poisons a lock if it is dropped by a panic that began after it was made. Drop it before unlocking.
-pub(super) struct Armed<'a> {
-    pub(super) poison: &'a Poison,
-    is_calm: bool,
-    _not_send: super::NotSend,
-}
-
-impl Drop for Armed<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if thread::panicking() && self.is_calm {
-            self.poison.0.store(true, Relaxed);
+    pub(super) fn note_unlock(&self, was_calm: bool) {
+        if !is_calm() && was_calm {
+            self.0.store(true, Relaxed);
         }
     }
+}
+
+/// Whether this thread is not panicking. Only a panic that begins under a lock poisons it.
+#[inline]
+pub(super) fn is_calm() -> bool {
+    !(CAN_UNWIND && thread::panicking())
 }

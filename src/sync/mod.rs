@@ -91,33 +91,42 @@ macro_rules! lock_basics {
     };
 }
 
-/// The traits of a guard. One that is `exclusive` has two more.
+/// The traits of a guard. An `exclusive` one holds the lock of its `owner` without an inner guard, so that it
+/// fits in two registers. With three words, an empty section takes half as long again.
 macro_rules! guard_basics {
-    (exclusive $guard:ident) => {
+    (exclusive $guard:ident, $unlock:ident) => {
         super::guard_basics!($guard);
 
-        impl<T: ?Sized> core::ops::DerefMut for $guard<'_, T> {
-            #[inline]
-            fn deref_mut(&mut self) -> &mut T {
-                &mut self.guard
-            }
-        }
-
-        impl<T: ?Sized> core::panic::UnwindSafe for $guard<'_, T> {}
-        impl<T: ?Sized> core::panic::RefUnwindSafe for $guard<'_, T> {}
-    };
-    ($guard:ident) => {
-        // SAFETY: a reference to the guard gives nothing but a reference to the data.
-        unsafe impl<T: ?Sized + Sync> Sync for $guard<'_, T> {}
-
-        impl<T: ?Sized> core::ops::Deref for $guard<'_, T> {
+        impl<T: ?Sized> Deref for $guard<'_, T> {
             type Target = T;
 
             #[inline]
             fn deref(&self) -> &T {
-                &self.guard
+                // SAFETY: the guard has exclusive access, and is borrowed for as long.
+                unsafe { &*self.owner.lock.data_ptr() }
             }
         }
+
+        impl<T: ?Sized> core::ops::DerefMut for $guard<'_, T> {
+            #[inline]
+            fn deref_mut(&mut self) -> &mut T {
+                // SAFETY: as in `deref`.
+                unsafe { &mut *self.owner.lock.data_ptr() }
+            }
+        }
+
+        impl<T: ?Sized> Drop for $guard<'_, T> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.owner.poison.note_unlock(self.was_calm);
+                // SAFETY: `wrap` forgot the inner guard, which has no state.
+                unsafe { self.owner.lock.$unlock(Default::default()) }
+            }
+        }
+    };
+    ($guard:ident) => {
+        // SAFETY: a reference to the guard gives nothing but a reference to the data.
+        unsafe impl<T: ?Sized + Sync> Sync for $guard<'_, T> {}
 
         impl<T: ?Sized + fmt::Debug> fmt::Debug for $guard<'_, T> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

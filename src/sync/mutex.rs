@@ -1,7 +1,10 @@
 use core::fmt;
+use core::marker::PhantomData;
+use core::mem::{self, ManuallyDrop};
+use core::ops::Deref;
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
-use super::flag::{Armed, Poison};
+use super::flag::{Poison, is_calm};
 
 /// A [`crate::Mutex`] with the interface of [`std::sync::Mutex`].
 pub struct Mutex<T: ?Sized> {
@@ -13,12 +16,13 @@ pub struct Mutex<T: ?Sized> {
 #[must_use = "the mutex is unlocked when the guard is dropped"]
 #[clippy::has_significant_drop]
 pub struct MutexGuard<'a, T: ?Sized> {
-    pub(super) armed: Armed<'a>,
-    pub(super) guard: crate::MutexGuard<'a, T>,
+    owner: &'a Mutex<T>,
+    was_calm: bool,
+    _not_send: super::NotSend,
 }
 
 super::lock_basics!(Mutex, try_lock);
-super::guard_basics!(exclusive MutexGuard);
+super::guard_basics!(exclusive MutexGuard, force_unlock);
 
 impl<T: ?Sized> Mutex<T> {
     /// Waits for the lock. If it is poisoned, the guard is in the error.
@@ -36,6 +40,20 @@ impl<T: ?Sized> Mutex<T> {
 
     #[inline]
     fn wrap<'a>(&'a self, guard: crate::MutexGuard<'a, T>) -> LockResult<MutexGuard<'a, T>> {
-        self.poison.check(MutexGuard { armed: self.poison.arm(), guard })
+        mem::forget(guard);
+        self.poison.check(MutexGuard { owner: self, was_calm: is_calm(), _not_send: PhantomData })
+    }
+}
+
+impl<'a, T> MutexGuard<'a, T> {
+    pub(super) fn poison(&self) -> &'a Poison {
+        &self.owner.poison
+    }
+
+    /// Lends `wait` an inner guard.
+    pub(super) fn lend<R>(&mut self, wait: impl FnOnce(&mut crate::MutexGuard<'a, T>) -> R) -> R {
+        // SAFETY: this guard holds the lock, and is borrowed until the inner one has been forgotten.
+        let inner = unsafe { self.owner.lock.make_guard_unchecked(Default::default()) };
+        wait(&mut ManuallyDrop::new(inner))
     }
 }

@@ -1,10 +1,11 @@
 use core::fmt;
 use core::marker::PhantomData;
-use core::mem;
+use core::mem::{self, ManuallyDrop};
+use core::ops::Deref;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
-use super::flag::{Armed, Poison};
+use super::flag::{Poison, is_calm};
 
 /// A [`crate::RwLock`] with the interface of [`std::sync::RwLock`]. Only a writer can poison it.
 pub struct RwLock<T: ?Sized> {
@@ -25,13 +26,23 @@ pub struct RwLockReadGuard<'a, T: ?Sized> {
 #[must_use = "the lock is released when the guard is dropped"]
 #[clippy::has_significant_drop]
 pub struct RwLockWriteGuard<'a, T: ?Sized> {
-    armed: Armed<'a>,
-    guard: crate::RwLockWriteGuard<'a, T>,
+    owner: &'a RwLock<T>,
+    was_calm: bool,
+    _not_send: super::NotSend,
 }
 
 super::lock_basics!(RwLock, try_read);
 super::guard_basics!(RwLockReadGuard);
-super::guard_basics!(exclusive RwLockWriteGuard);
+super::guard_basics!(exclusive RwLockWriteGuard, force_unlock_write);
+
+impl<T: ?Sized> Deref for RwLockReadGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
 
 impl<T: ?Sized + RefUnwindSafe> UnwindSafe for RwLockReadGuard<'_, T> {}
 impl<T: ?Sized + RefUnwindSafe> RefUnwindSafe for RwLockReadGuard<'_, T> {}
@@ -69,7 +80,12 @@ impl<T: ?Sized> RwLock<T> {
         &'a self,
         guard: crate::RwLockWriteGuard<'a, T>,
     ) -> LockResult<RwLockWriteGuard<'a, T>> {
-        self.poison.check(RwLockWriteGuard { armed: self.poison.arm(), guard })
+        mem::forget(guard);
+        self.poison.check(RwLockWriteGuard {
+            owner: self,
+            was_calm: is_calm(),
+            _not_send: PhantomData,
+        })
     }
 }
 
@@ -83,7 +99,9 @@ impl<'a, T: ?Sized> RwLockReadGuard<'a, T> {
 impl<'a, T: ?Sized> RwLockWriteGuard<'a, T> {
     /// Turns exclusive access into shared access, with no writer in between.
     pub fn downgrade(this: Self) -> RwLockReadGuard<'a, T> {
-        mem::forget(this.armed); // As in std, this never poisons the lock.
-        RwLockReadGuard::new(crate::RwLockWriteGuard::downgrade(this.guard))
+        let lock = &ManuallyDrop::new(this).owner.lock; // As in std, this never poisons it.
+        // SAFETY: `this` had exclusive access, and is never dropped.
+        let inner = unsafe { lock.make_write_guard_unchecked(Default::default()) };
+        RwLockReadGuard::new(crate::RwLockWriteGuard::downgrade(inner))
     }
 }
