@@ -154,7 +154,7 @@ impl<'a> Readers<'a> {
         let (backoff, mut group) = (Backoff::new(), 0);
         while self.may_count(word, is_recursive) {
             if word & (MODE | SHARED) == SHARED && group == 0 {
-                group = self.id.group_to_add();
+                group = self.id.group_to_add(count(word) > 0);
             }
             if self.try_count(word, group) {
                 self.id.note_count();

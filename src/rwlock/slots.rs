@@ -32,8 +32,8 @@ const COLUMNS: usize = sys::shrunk_to_two(u8::BITS as usize);
 /// A group costs the next writer a search. A thread adds its group to a lock only once in this
 /// many reads, so frequent writes keep a lock on its count.
 const READS_PER_SEARCH: u32 = sys::shrunk(64) as u32;
-/// A read by slot counts as this many, because it shows that the last search was worth its cost.
-const SLOT_READ_WEIGHT: u32 = 4;
+/// A read by slot, or beside another reader, counts as this many, because it shows that slots pay.
+const SHARED_READ_WEIGHT: u32 = 4;
 
 /// What an empty slot holds, and the id of a lock that has not needed one.
 const NONE: usize = 0;
@@ -155,7 +155,7 @@ impl Filled {
     #[inline]
     pub(super) fn keep(self) {
         OWN.set(Own(self.own.0 | column_bit(self.id)));
-        READS.update(|reads| reads.wrapping_add(SLOT_READ_WEIGHT));
+        READS.update(|reads| reads.wrapping_add(SHARED_READ_WEIGHT));
     }
 
     /// Returns `false` if another thread has given back the slot as its own read lock.
@@ -288,8 +288,8 @@ impl Id {
 
     /// Counts a read that took no slot. Returns a group to add to the lock's, or zero.
     #[inline]
-    pub(super) fn group_to_add(&self) -> u8 {
-        READS.update(|reads| reads.wrapping_add(1));
+    pub(super) fn group_to_add(&self, meets_reader: bool) -> u8 {
+        READS.update(|reads| reads.wrapping_add(if meets_reader { SHARED_READ_WEIGHT } else { 1 }));
         if READS.get() < READS_PER_SEARCH {
             return 0;
         }
