@@ -161,6 +161,7 @@ impl<Real> Readers<Real> {
         self.drain(Mode::Open, mutex::Lock::try_lock)
     }
 
+    #[allow(clippy::extra_unused_type_parameters, reason = "it has the signature of the real one")]
     pub(crate) fn upgrade<P>(&self, _: Caller, deadline: impl FnOnce() -> Option<Instant>) -> bool {
         let deadline = deadline();
         let is_long = deadline.is_some_and(|at| at > Instant::now() + LONGEST_STALL);
