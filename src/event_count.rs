@@ -54,6 +54,35 @@ type Queue = ticket::Queue<Listener>;
 /// });
 /// ```
 ///
+/// # When `notify_one` is enough
+///
+/// One call for each item is enough if any woken waiter can then take an item, as above. It is not
+/// if an item can be *announced before it can be taken*. In a ring whose producers claim slots in order
+/// but fill them in any order, the second slot may be filled first. The waiter that is woken for it finds
+/// the first still empty, and sleeps again. When that is filled, one waiter is woken for two items.
+///
+/// So there, a waiter that has taken an item passes a wake-up on if another may be ready. That costs
+/// one fence when nobody is waiting. If waiters wait for different things, use `notify_all`.
+///
+/// ```
+/// use breakstep::EventCount;
+/// use crossbeam_queue::ArrayQueue;
+///
+/// fn pop<T>(ring: &ArrayQueue<T>, has_items: &EventCount) -> T {
+///     let item = has_items.wait(|| ring.pop());
+///     if !ring.is_empty() {
+///         has_items.notify_one();
+///     }
+///     item
+/// }
+///
+/// let ring = ArrayQueue::new(4);
+/// ring.push(7).unwrap();
+/// assert_eq!(pop(&ring, &EventCount::new()), 7);
+/// ```
+///
+/// # Order
+///
 /// Sleepers are woken oldest first, but a running thread may get what one was woken for, and
 /// that one then goes to the back. The [limits of `Mutex`](crate::Mutex#limits) apply too.
 #[derive(Default)]
@@ -218,7 +247,7 @@ impl EventCount {
 }
 
 /// One wait. Dropping it upholds invariant 3.
-struct Waiter<'a> {
+pub(crate) struct Waiter<'a> {
     event: &'a EventCount,
     place: Place<Listener>,
 }
@@ -227,15 +256,23 @@ struct Waiter<'a> {
 unsafe impl Sync for Waiter<'_> {}
 
 impl<'a> Waiter<'a> {
-    fn new(event: &'a EventCount) -> Self {
+    pub(crate) fn new(event: &'a EventCount) -> Self {
         Self { event, place: Place::new(Listener) }
+    }
+
+    fn place(self: Pin<&Self>) -> Pin<&Place<Listener>> {
+        // SAFETY: the place is never moved out.
+        unsafe { self.map_unchecked(|waiter| &waiter.place) }
     }
 
     /// Joins the queue unless it is there, to be woken through `waker` or else as a thread.
     fn join(self: Pin<&Self>, waker: Option<Waker>) {
-        // SAFETY: the place is never moved out.
-        let place = unsafe { self.map_unchecked(|waiter| &waiter.place) };
-        let mut queue = self.event.queue();
+        self.stay_in(self.event.queue(), waker);
+        fence(SeqCst); // Invariant 2.
+    }
+
+    fn stay_in(self: Pin<&Self>, mut queue: Queue, waker: Option<Waker>) {
+        let place = self.place();
         if !place.is_in(&queue) {
             place.leave(&mut queue);
             place.join(&mut queue);
@@ -243,11 +280,23 @@ impl<'a> Waiter<'a> {
         }
         let _old_waker = waker.and_then(|waker| queue.replace_waker(&place, waker));
         drop(queue);
-        fence(SeqCst); // Invariant 2.
+    }
+
+    /// Joins the queue at its first call, and is ready once it has been notified. It has no fence,
+    /// so a lock must order it with the notifier.
+    #[allow(dead_code, reason = "only an optional feature needs it")]
+    pub(crate) fn poll_notified(self: Pin<&Self>, waker: &Waker) -> Poll<()> {
+        let (waker, queue) = (waker.clone(), self.event.queue());
+        if self.place.has_joined() && !self.place.is_in(&queue) {
+            drop(queue); // Dropping a waker runs the user's code.
+            return Poll::Ready(());
+        }
+        self.stay_in(queue, Some(waker));
+        Poll::Pending
     }
 
     /// Returns whether it has been notified. If not, it keeps its place.
-    fn take_notification(&self) -> bool {
+    pub(crate) fn take_notification(&self) -> bool {
         self.place.has_joined() && {
             let mut queue = self.event.queue();
             !self.place.is_in(&queue) && self.place.leave(&mut queue) == Left::Out

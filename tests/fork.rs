@@ -345,3 +345,34 @@ fn a_child_forgets_waiting_readers_and_survives_the_slots_of_the_other_threads()
         });
     });
 }
+
+#[test]
+fn a_child_reads_although_a_reader_was_keeping_time_for_the_writers_turn() {
+    struct Patient;
+    impl Policy for Patient {
+        const TURN: Option<Duration> = Some(FOREVER);
+    }
+    let lock = &breakstep::lock_api::RwLock::<breakstep::RawRwLock<false, Patient>, _>::new(());
+    // SAFETY: this only looks.
+    let has_tickets =
+        |count| format!("{:?}", unsafe { lock.raw() }).contains(&format!("tickets: {count}"));
+    thread::scope(|scope| {
+        let reading = lock.read();
+        scope.spawn(|| drop(lock.write()));
+        eventually(|| lock.try_read().is_none());
+        scope.spawn(|| {
+            let writing = lock.write();
+            if fork() {
+                drop(writing);
+                // From the second read on, it would wait for a turn that nobody ends.
+                finish(|| (0..100).for_each(|_| drop(lock.read())));
+            }
+        });
+        eventually(|| has_tickets(1));
+        scope.spawn(|| drop(lock.write()));
+        scope.spawn(|| drop(lock.read()));
+        eventually(|| has_tickets(3));
+        thread::sleep(Duration::from_millis(100)); // The turn will last as long.
+        drop(reading);
+    });
+}

@@ -53,11 +53,20 @@ struct Shared {
     mutex: Mutex<usize>,
     pair: RwLock<(usize, usize)>,
     out: AtomicUsize,
+    /// Tokens that tasks take and give back, with the condition variable for them.
+    taken: (Mutex<usize>, Condvar),
 }
 
 const TASKS: usize = 50;
 const ROUNDS: usize = 200;
 const PERMITS: usize = 5;
+
+async fn upgrade(lock: &RwLock<(usize, usize)>) -> RwLockWriteGuard<'_, (usize, usize)> {
+    let reading = lock.upgradable_read().await;
+    let (seen, writing) = (*reading, RwLockUpgradableReadGuard::upgrade(reading).await);
+    assert_eq!(seen, *writing, "a writer came in between");
+    writing
+}
 
 /// Uses each lock, awaits under some guards, and abandons some waits.
 async fn contend(shared: Arc<Shared>, semaphore: Arc<Semaphore>, task: usize) {
@@ -90,6 +99,28 @@ async fn contend(shared: Arc<Shared>, semaphore: Arc<Semaphore>, task: usize) {
             pause().await;
             assert_eq!(first, pair.1);
         }
+        smol::future::or(async { drop(upgrade(&shared.pair).await) }, pause()).await;
+        {
+            let mut pair = upgrade(&shared.pair).await;
+            pair.0 += 1;
+            pause().await;
+            pair.1 += 1;
+        }
+        {
+            let (taken, returned) = &shared.taken;
+            let wait = async || returned.wait_while(taken.lock().await, |it| *it == 2).await;
+            // It takes no token, so it passes on any notification that it has used.
+            smol::future::or(async { _ = (wait().await, returned.notify_one()) }, pause()).await;
+            *wait().await += 1;
+            pause().await;
+            *taken.lock().await -= 1;
+            returned.notify_one();
+        }
+        if task == 0 {
+            semaphore.shrink(2);
+            pause().await;
+            semaphore.add_permits(2);
+        }
         let wanted = rng.usize(1..=PERMITS);
         let _permit = semaphore.clone().acquire_many_owned(wanted as u32).await.unwrap();
         assert!(shared.out.fetch_add(wanted, SeqCst) + wanted <= PERMITS);
@@ -115,7 +146,7 @@ fn crowd(run: impl FnOnce(Vec<Task>)) {
         run((0..TASKS).map(task).collect());
     });
     assert_eq!(*shared.mutex.try_lock().unwrap(), (TASKS + 1) * ROUNDS);
-    assert_eq!(*shared.pair.try_write().unwrap(), (TASKS * ROUNDS, TASKS * ROUNDS));
+    assert_eq!(*shared.pair.try_write().unwrap(), (2 * TASKS * ROUNDS, 2 * TASKS * ROUNDS));
     assert_eq!(semaphore.available_permits(), PERMITS);
 }
 
@@ -286,15 +317,150 @@ fn each_of_thousands_of_waiters_in_one_task_is_polled_twice() {
 }
 
 #[test]
-fn a_request_for_many_permits_is_served_within_the_bound() {
-    let semaphore = Semaphore::with_policy::<Twice>(3);
-    let mut held = semaphore.try_acquire().unwrap();
-    let (mut many, mut overtakes) = (queued(semaphore.acquire_many(3)), 0);
-    while let Ok(next) = semaphore.try_acquire() {
-        (held, overtakes) = (next, overtakes + 1);
-    }
+fn a_request_for_many_permits_is_overtaken_only_while_it_waits_for_the_executor() {
+    let semaphore = Semaphore::with_policy::<Twice>(0);
+    let (mut ahead, mut many) = (queued(semaphore.acquire()), queued(semaphore.acquire_many(3)));
+    semaphore.add_permits(3);
+    assert!(semaphore.try_acquire().is_ok());
+    let held = poll(&mut ahead).unwrap();
+    assert!(semaphore.try_acquire().is_err() && semaphore.available_permits() == 0);
     drop(held);
-    assert_eq!((overtakes, poll(&mut many).unwrap().unwrap().num_permits()), (2, 3));
+    assert_eq!((0..9).take_while(|_| semaphore.try_acquire().is_ok()).count(), 1);
+    assert_eq!(poll(&mut many).unwrap().unwrap().num_permits(), 3);
+}
+
+#[test]
+fn long_turns_do_not_outlive_the_load_that_earned_them() {
+    let mutex = Mutex::new(());
+    let count_overtakes = || {
+        let guard = mutex.try_lock().unwrap();
+        let mut waiter = queued(mutex.lock());
+        drop(guard);
+        let overtakes = std::iter::from_fn(|| mutex.try_lock().ok().map(drop)).count();
+        assert!(poll(&mut waiter).is_some());
+        overtakes
+    };
+    assert!((0..100_000).any(|_| count_overtakes() > 50));
+    std::thread::sleep(Duration::from_millis(20));
+    assert_eq!(count_overtakes(), 3);
+}
+
+#[test]
+fn a_loop_on_a_free_lock_lets_a_timer_fire() {
+    let (mutex, lock, semaphore) = (Mutex::new(()), RwLock::new(()), Semaphore::new(1));
+    let spin = async |kind| loop {
+        match kind {
+            0 => drop(mutex.lock().await),
+            1 => drop(lock.read().await),
+            _ => drop(semaphore.acquire().await),
+        }
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    for kind in 0..3 {
+        let timeout = Duration::from_millis(5);
+        assert!(
+            runtime.block_on(async { tokio::time::timeout(timeout, spin(kind)).await }).is_err()
+        );
+        smol::block_on(smol::future::or(spin(kind), async {
+            _ = smol::Timer::after(timeout).await
+        }));
+    }
+}
+
+#[test]
+fn a_task_yields_once_in_129_requests_but_a_single_poll_never_does() {
+    use futures::FutureExt;
+    let (mutex, (waker, wakes)) = (Mutex::new(()), counting_waker());
+    let yields = (0..1_290).filter(|_| poll_with(&mut Box::pin(mutex.lock()), &waker).is_pending());
+    assert_eq!((yields.count(), wakes()), (10, 10));
+    assert!((0..1_000).all(|_| mutex.lock().now_or_never().is_some()));
+    assert!((0..1_000).all(|_| poll(&mut Box::pin(mutex.lock())).is_some()));
+}
+
+#[test]
+fn a_thread_that_times_out_leaves_the_queue() {
+    let (semaphore, short) = (Arc::new(Semaphore::new(1)), Duration::from_millis(2));
+    let start = std::time::Instant::now();
+    assert!(semaphore.acquire_many(2).block_for(short).is_none() && start.elapsed() >= short);
+    assert!(semaphore.acquire_many(2).block_until(start).is_none());
+    let held = semaphore.clone().acquire_owned().block_for(Duration::ZERO).unwrap().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| drop(held));
+        assert!(semaphore.acquire().block_for(Duration::MAX).unwrap().is_ok());
+    });
+    semaphore.close();
+    assert!(semaphore.acquire().block_for(short).unwrap().is_err());
+}
+
+#[test]
+fn shrinking_destroys_permits_as_they_come_back() {
+    let (semaphore, (waker, wakes)) = (Semaphore::new(3), counting_waker());
+    let [first, second] = [(); 2].map(|()| semaphore.try_acquire().unwrap());
+    semaphore.shrink(4);
+    assert!(semaphore.try_acquire().is_err() && semaphore.try_acquire_many(0).is_ok());
+    let mut waiter = queued_with(semaphore.acquire(), &waker);
+    drop((first, second));
+    semaphore.add_permits(1);
+    assert_eq!((wakes(), semaphore.forget_permits(1)), (0, 0));
+    semaphore.add_permits(1);
+    assert!(wakes() == 1 && poll(&mut waiter).is_some());
+    if usize::BITS == 64 {
+        assert!(catch_unwind(|| semaphore.shrink(usize::MAX)).is_err());
+    }
+    assert_eq!(semaphore.available_permits(), 1);
+}
+
+#[test]
+fn an_upgrade_goes_before_a_waiting_writer_and_a_second_upgrader_holds_up_no_reader() {
+    type Upgradable<'a> = RwLockUpgradableReadGuard<'a, u32>;
+    let lock = RwLock::new(0);
+    let first = lock.try_upgradable_read().unwrap();
+    let mut second = queued(lock.upgradable_read());
+    let reader = lock.try_read().unwrap();
+    let first = Upgradable::try_upgrade(first).unwrap_err();
+    let (mut writer, mut upgrade) = (queued(lock.write()), queued(Upgradable::upgrade(first)));
+    drop(reader);
+    *poll(&mut upgrade).unwrap() += 1;
+    assert!(poll(&mut second).is_none());
+    *poll(&mut writer).unwrap() *= 10;
+    let mut writing = Upgradable::try_upgrade(poll(&mut second).unwrap()).unwrap();
+    *writing += 1;
+    drop(writing);
+    let reading = Upgradable::downgrade(lock.blocking_upgradable_read());
+    assert!(*reading == 11 && lock.try_upgradable_read().is_ok() && lock.try_write().is_err());
+}
+
+#[test]
+fn a_dropped_wait_passes_its_notification_on() {
+    // Before it is notified, after that, and while it waits to lock again.
+    for step in 0..3 {
+        let (mutex, condvar, (waker, wakes)) = (Mutex::new(()), Condvar::new(), counting_waker());
+        let mut first = Some(queued(condvar.wait(mutex.try_lock().unwrap())));
+        let mut second = queued_with(condvar.wait(mutex.try_lock().unwrap()), &waker);
+        let guard = mutex.try_lock().unwrap();
+        first.take_if(|_| step == 0);
+        assert!(condvar.notify_one());
+        assert!(step < 2 || poll(first.as_mut().unwrap()).is_none());
+        drop((first, guard));
+        assert!(wakes() == 1 && poll(&mut second).is_some() && !condvar.notify_one());
+    }
+}
+
+#[test]
+fn a_finished_wait_passes_nothing_on() {
+    let (mutex, condvar) = (Arc::new(Mutex::new(())), Condvar::new());
+    let mut waits = [(); 3].map(|()| queued(condvar.wait(mutex.clone().try_lock_owned().unwrap())));
+    condvar.notify_one();
+    assert_eq!(waits.each_mut().map(|wait| poll(wait).is_some()), [true, false, false]);
+    assert_eq!(condvar.notify_all(), 2);
+}
+
+#[test]
+fn map_takes_its_type_parameters_in_the_order_of_tokio() {
+    let (mutex, lock) = (Mutex::new([1]), RwLock::new([2]));
+    let locked = MutexGuard::map::<[u8], _>(mutex.blocking_lock(), |it| it);
+    let read = RwLockReadGuard::map::<_, [u8]>(lock.blocking_read(), |it| it);
+    assert_eq!((locked[0], read[0]), (1, 2));
 }
 
 #[test]
@@ -458,6 +624,9 @@ fn locks_and_guards_cross_threads_when_their_data_allows() {
         assert!(impls!(RwLockReadGuard<'_, Cell<u8>>: !Send & !Sync));
         assert!(impls!(OwnedRwLockReadGuard<u8, Cell<u8>>: !Send));
         assert!(impls!(RwLockWriteGuard<'_, u8>: Send & Sync));
+        assert!(impls!(RwLockUpgradableReadGuard<'_, Cell<u8>>: !Send & !Sync));
+        assert!(impls!(Acquire<OwnedMutexGuard<u8>>: Send & Sync & !Unpin));
+        assert!(impls!(Acquire<MutexGuard<'_, Rc<u8>>>: !Send));
     }
 }
 

@@ -14,6 +14,7 @@ mod sleep_scale;
 mod sleepers;
 mod structures;
 pub mod suites;
+mod task_patterns;
 mod tasks;
 mod timeouts;
 mod trickle;

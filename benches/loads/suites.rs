@@ -17,6 +17,7 @@ use super::programs::{
 };
 use super::rwlocks::{Counted, Lone, Mixed, Sides};
 use super::sleepers::{BesideIdlers, SlowStores};
+use super::task_patterns::Use;
 use super::tasks::{Shared, Tasks};
 use super::timeouts::{TimedLocks, TimedWaits};
 use super::trickle::Trickle;
@@ -290,6 +291,16 @@ pub const SUITES: &[Suite] = &[
             tasks(iproduct!(EACH_KIND, [(0.0, 0, 0)]), &[1]),
             tasks(iproduct!(EACH_KIND, shapes), &[2, 40, 4_000]),
         ])
+    }),
+    suite("async-one-thread", Ratios, 20, 5, || {
+        let shapes = [SHORT[1], (1.0, 0, 0), (0.2, 200, 1_000)];
+        grid(iproduct!([0, 1], EACH_KIND, shapes), &[4, 400], |(workers, shared, it), tasks| {
+            Tasks { workers, ..Tasks::nanos(shared, it.0, it.1, it.2) }.cell(tasks)
+        })
+    }),
+    suite("async-uses", Ratios, 50, 5, || {
+        let uses = [Use::LoneWriter, Use::NewMutex, Use::NewSemaphore, Use::ManyLocks];
+        grid(uses, &[0, 1, 2], Use::cell)
     }),
     suite("async-waits", Waits, 60, 5, || {
         join([

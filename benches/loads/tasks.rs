@@ -14,9 +14,9 @@ use tokio::task::yield_now;
 const SECTIONS_PER_YIELD: u64 = 128;
 
 /// A write that a reader could see half of would make the two differ.
-type Pair = (u64, u64);
+pub type Pair = (u64, u64);
 
-trait Lock: Send + Sync + 'static {
+pub trait Lock: Send + Sync + 'static {
     fn create() -> Self;
     fn reading(&self) -> impl Future<Output = impl Deref<Target = Pair> + Send> + Send;
     fn writing(&self) -> impl Future<Output = impl DerefMut<Target = Pair> + Send> + Send;
@@ -53,9 +53,10 @@ locks! {
     async_lock::RwLock<Pair>: read, write;
 }
 
-trait Semaphore: Send + Sync + 'static {
+pub trait Semaphore: Send + Sync + 'static {
     fn create(permits: usize) -> Self;
     fn permit(&self) -> impl Future<Output = impl Send> + Send;
+    fn add(&self, permits: usize);
     fn free_permits(&self) -> usize;
 }
 
@@ -69,6 +70,10 @@ macro_rules! semaphores {
             #[inline(always)]
             fn permit(&self) -> impl Future<Output = impl Send> + Send {
                 self.acquire()
+            }
+
+            fn add(&self, permits: usize) {
+                self.add_permits(permits);
             }
 
             fn free_permits(&self) -> usize {
@@ -97,6 +102,8 @@ pub struct Tasks {
     pub awaits: f64,
     pub inside: Duration,
     pub outside: Duration,
+    /// With none, the runtime is a current-thread one.
+    pub workers: usize,
 }
 
 /// A task's loop. `$section` sees the random bits as `$bits`, and runs `inside!()`.
@@ -104,7 +111,7 @@ macro_rules! run {
     ($load:expr, $plan:expr, $shared:ident, |$bits:ident, $inside:ident| $section:block) => {{
         let (inside, outside) = (Work::new($load.inside), Work::new($load.outside));
         let (awaits_below, is_clocked) = (threshold($load.awaits), $plan.clocked);
-        harness::run_tasks($plan, |task, mut probe| {
+        harness::run_tasks_on($load.workers, $plan, |task, mut probe| {
             let ($shared, mut rng) = ($shared.clone(), choices(task));
             async move {
                 let mut sections = 0;
@@ -144,11 +151,11 @@ fn choices(task: usize) -> fastrand::Rng {
 impl Tasks {
     pub fn nanos(shared: Shared, awaits: f64, inside: u64, outside: u64) -> Self {
         let [inside, outside] = [inside, outside].map(Duration::from_nanos);
-        Self { shared, awaits, inside, outside }
+        Self { shared, awaits, inside, outside, workers: 2 }
     }
 
     pub fn cell(self, tasks: usize) -> Cell {
-        let Self { shared, awaits, inside, outside } = self;
+        let Self { shared, awaits, inside, outside, workers } = self;
         let percent = |share: f64| (share * 1e8).round() / 1e6;
         let contender = |name, role, run: fn(Self, Plan) -> Sample| {
             Contender::new(name, role, move |plan| run(self, plan))
@@ -184,6 +191,7 @@ impl Tasks {
             ),
         };
         let load = format!("{kind}, {}% await, {inside:?} in, {outside:?} out", percent(awaits));
+        let load = load + ["; current thread", "; 1 worker", ""][workers];
         Cell { load, threads: tasks, contenders }
     }
 

@@ -97,9 +97,7 @@ impl Memory {
             self.waits_owed -= 1;
             return Some(self.ceiling());
         }
-        // Two CPUs cannot make a crowd, and a thread that mistook its rival for one would starve.
-        let attempt =
-            began.filter(|_| step > 0 && may_be_crowded).map(|began| nanos(now() - began));
+        let attempt = began.filter(|_| step > 0).map(|began| nanos(now() - began));
         let is_crowded = attempt.is_some_and(|attempt| self.time_attempt(attempt));
         let is_hot = step < FREE_LOSSES && self.count_in_window(&now, random);
         if is_crowded || (is_hot && self.crowding > 0) {
@@ -107,7 +105,8 @@ impl Memory {
             self.waits_owed = random() % (self.crowding + 1);
         }
         let waits = is_crowded || is_hot;
-        self.attempt_began = (retries_at_once && !waits).then(now);
+        // Two CPUs cannot make a crowd, and a thread that mistook its rival for one would starve.
+        self.attempt_began = (retries_at_once && !waits && may_be_crowded).then(now);
         waits.then(|| self.ceiling())
     }
 

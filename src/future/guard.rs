@@ -43,8 +43,9 @@ pub(super) fn address<T: ?Sized>(data: &core::cell::UnsafeCell<T>) -> NonNull<T>
 /// Defines a guard with the fields `held` and `data`. Whoever builds one vouches that the
 /// permits allow that access to the data.
 ///
-/// After `for` come its generics as an `impl` states them, and then as a type does. `maps to`
-/// names the guard for a part `Part` of the data, and the function that converts `held`.
+/// After `for` come its generics as an `impl` states them, and then as a type does. After `with` come
+/// those of `map`, in tokio's order, and after `to` the guard for a part `Part` of the data, and the
+/// function that converts `held`.
 ///
 /// The closure that picks a part may return anything that lives as long as the lifetimes in the
 /// data's type, and the new guard no longer names that type. So it must not outlive them: either
@@ -54,7 +55,7 @@ macro_rules! guard {
         $(#[$doc:meta])*
         struct $name:ident[$($declared:tt)*] for [$($generics:tt)*] [$($arguments:tt)*]
         { held: $lock:ty, data: $access:ident<$data:ident> }
-        maps [$($mut:tt)?] to $mapped:ident[$($kept:tt)*] by $convert:path $(, if $needed:lifetime)?
+        maps [$($mut:tt)?] with [$($parameters:tt)*] to $mapped:ident[$($kept:tt)*] by $convert:path $(, if $needed:lifetime)?
     ) => {
         $(#[$doc])*
         #[must_use = "the lock is released at once if the guard is unused"]
@@ -66,7 +67,7 @@ macro_rules! guard {
 
         impl<$($generics)*> $name<$($arguments)*> {
             /// Narrows the guard to a part of the data.
-            pub fn map<Part: ?Sized, F>($($mut)? this: Self, part: F) -> $mapped<$($kept)*, Part>
+            pub fn map<$($parameters)*>($($mut)? this: Self, part: F) -> $mapped<$($kept)*, Part>
             where
                 F: FnOnce(&$($mut)? $data) -> &$($mut)? Part,
                 $($data: $needed,)?
@@ -80,7 +81,7 @@ macro_rules! guard {
             /// # Errors
             ///
             /// Returns the guard if `part` returns `None`.
-            pub fn try_map<Part: ?Sized, F>(
+            pub fn try_map<$($parameters)*>(
                 $($mut)? this: Self,
                 part: F,
             ) -> Result<$mapped<$($kept)*, Part>, Self>

@@ -8,7 +8,8 @@ use super::protocol::Permits;
 use super::word::Refusal;
 
 /// A lock that is made of permits.
-pub(crate) trait HasPermits {
+pub trait HasPermits {
+    /// Its state.
     fn permits(&self) -> &Permits;
 }
 
@@ -20,7 +21,7 @@ impl HasPermits for Permits {
 }
 
 /// `count` permits of a lock, which is borrowed or is in an `Arc`.
-pub(crate) struct Held<L: Deref<Target: HasPermits>> {
+pub struct Held<L: Deref<Target: HasPermits>> {
     pub(super) lock: L,
     pub(super) count: usize,
 }

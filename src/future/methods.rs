@@ -12,9 +12,9 @@ macro_rules! ways_to_lock {
             #[doc = concat!("Waits for ", $access, ".")]
             #[inline]
             #[track_caller]
-            pub fn $wait(self: $self) -> impl Future<Output = $guard<$($life,)? T>> {
+            pub fn $wait(self: $self) -> super::Acquire<$guard<$($life,)? T>> {
                 let count = { let $this = &self; $count };
-                super::waiting::locking(self, count, $guard::new)
+                super::Acquire::new(self, count)
             }
 
             #[doc = concat!("Takes ", $access, " if that needs no waiting.")]
@@ -29,11 +29,11 @@ macro_rules! ways_to_lock {
             }
 
             #[doc = concat!("Waits for ", $access, " by [blocking the thread](super#threads).")]
+            /// For a timeout, see [`Acquire::block_for`](super::Acquire::block_for).
             #[inline]
             #[track_caller]
             pub fn $block(self: $self) -> $guard<$($life,)? T> {
-                let count = { let $this = &self; $count };
-                super::waiting::locking(self, count, $guard::new).block()
+                self.$wait().block()
             }
         }
     )*};

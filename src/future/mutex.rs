@@ -4,6 +4,7 @@ use core::cell::UnsafeCell;
 use core::convert::identity;
 use std::sync::Arc;
 
+use super::acquire::acquired;
 use super::guard::{Exclusive, address, guard};
 use super::held::Held;
 use super::methods::{holds_data, ways_to_lock};
@@ -55,29 +56,32 @@ guard! {
     /// Unlocks a [`Mutex`] when dropped.
     struct MutexGuard['a, T: ?Sized + 'a] for ['a, T: ?Sized] ['a, T]
     { held: &'a Mutex<T>, data: Exclusive<T> }
-    maps [mut] to MappedMutexGuard['a] by Held::erase
+    maps [mut] with [Part: ?Sized, F] to MappedMutexGuard['a] by Held::erase
 }
 
 guard! {
     /// A [`MutexGuard`] for a part of the data.
     struct MappedMutexGuard['a, T: ?Sized + 'a] for ['a, T: ?Sized] ['a, T]
     { held: &'a Permits, data: Exclusive<T> }
-    maps [mut] to MappedMutexGuard['a] by identity
+    maps [mut] with [Part: ?Sized, F] to MappedMutexGuard['a] by identity
 }
 
 guard! {
     /// Unlocks a [`Mutex`] in an `Arc` when dropped.
     struct OwnedMutexGuard[T: ?Sized] for [T: ?Sized] [T]
     { held: Arc<Mutex<T>>, data: Exclusive<T> }
-    maps [mut] to OwnedMappedMutexGuard[T] by identity
+    maps [mut] with [Part: ?Sized, F] to OwnedMappedMutexGuard[T] by identity
 }
 
 guard! {
     /// An [`OwnedMutexGuard`] for a part `U` of the data.
     struct OwnedMappedMutexGuard[T: ?Sized, U: ?Sized = T] for [T: ?Sized, U: ?Sized] [T, U]
     { held: Arc<Mutex<T>>, data: Exclusive<U> }
-    maps [mut] to OwnedMappedMutexGuard[T] by identity, if 'static
+    maps [mut] with [Part: ?Sized, F] to OwnedMappedMutexGuard[T] by identity, if 'static
 }
+
+acquired!(['a, T: ?Sized] MutexGuard<'a, T>, from &'a Mutex<T>, by Self::new);
+acquired!([T: ?Sized] OwnedMutexGuard<T>, from Arc<Mutex<T>>, by Self::new);
 
 impl<'a, T: ?Sized> MutexGuard<'a, T> {
     #[inline]

@@ -6,10 +6,13 @@
 //! of times. That is the head's turn. After it, the permits are *granted*: they are taken out
 //! of the count on the head's behalf.
 //!
+//! A head that wants several permits must also wait for their holders. Overtaking it then gains
+//! nothing, unless one of those has been woken and is itself waiting for the executor.
+//!
 //! | stage     | the ticket is                            | it moves on to                   |
 //! | --------- | ---------------------------------------- | -------------------------------- |
 //! | `WAITING` | in the queue                             | any other                        |
-//! | `OFFERED` | the head, woken without its permits      | `WAITING` when polled, or an end |
+//! | `OFFERED` | woken as the head, without its permits   | `WAITING` when polled, or an end |
 //! | `GRANTED` | out of the queue, with its permits       | nothing                          |
 //! | `REFUSED` | out of the queue, as the count is closed | nothing                          |
 //!
@@ -27,6 +30,7 @@
 //!    is woken and never polled keeps no more than its own permits from the others.
 //! 6. The store of `GRANTED` or `REFUSED` is the last access to a ticket, which its owner may
 //!    then free without the latch.
+//! 7. Only an upgrade joins at the front. Nobody overtakes it, nor the head that it displaces.
 //!
 //! The owner's half is in [`waiting`](super::waiting).
 
@@ -35,9 +39,9 @@ use std::panic::RefUnwindSafe;
 
 use super::tactics::{FEWEST_OVERTAKES, Plan};
 use super::word::Refusal::{Reserved, TooFew};
-use super::word::{CLOSED, MOST_PERMITS, OVERTAKES, QUEUED, Refusal, Word};
-use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::sys::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use super::word::{CLOSED, MOST_PERMITS, NONE_FREE, OVERTAKES, QUEUED, Refusal, Word};
+use crate::sys::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
+use crate::sys::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use crate::sys::{Checkpoint, UnsafeCell};
 use crate::ticket::{self, Latched, Left, Place, Ticket};
 use crate::tuned::Policy;
@@ -49,7 +53,7 @@ pub(super) const GRANTED: u8 = 2;
 pub(super) const REFUSED: u8 = 3;
 
 /// A release of up to this many permits adds first and checks after. The word has room for
-/// 65,536 such releases at once beyond the limit.
+/// 60,000 such releases at once beyond the limit.
 const MOST_UNCHECKED: u64 = MOST_PERMITS >> 16;
 
 /// What a ticket carries.
@@ -57,20 +61,35 @@ pub(super) struct Request {
     pub(super) wanted: u32,
     /// Written under the latch.
     pub(super) stage: AtomicU8,
+    is_upgrade: bool,
+    /// See invariant 7. The latch guards it.
+    may_be_overtaken: Latched<bool>,
+    /// Whether it counts as `unpolled`. It is written before `stage` ends, and read after.
+    is_counted: Latched<bool>,
 }
+
+// SAFETY: see above.
+unsafe impl Sync for Request {}
 
 pub(super) type Queue = ticket::Queue<Request>;
 
 impl Request {
-    pub(super) const fn new(wanted: u32) -> Self {
-        Self { wanted, stage: AtomicU8::new(WAITING) }
+    pub(super) const fn new(wanted: u32, is_upgrade: bool) -> Self {
+        let (may_be_overtaken, is_counted) = (Latched::new(!is_upgrade), Latched::new(false));
+        Self { wanted, stage: AtomicU8::new(WAITING), is_upgrade, may_be_overtaken, is_counted }
     }
 }
 
-pub(crate) struct Permits {
+/// The state of an async lock.
+pub struct Permits {
     word: AtomicU64,
     /// Written under the latch.
     serve_at: AtomicU32,
+    /// How many tickets have been granted permits with some to spare, and have not been polled since.
+    /// Any value is safe, as is any value of `is_offered`.
+    unpolled: AtomicU32,
+    /// Whether the head's stage is `OFFERED`.
+    is_offered: AtomicBool,
     most_overtakes: u16,
     plan: UnsafeCell<Plan>,
     /// The address of the head's ticket, or zero.
@@ -91,8 +110,10 @@ impl Permits {
     pub(crate) const fn new<P: Policy>(permits: usize) -> Self {
         assert!(permits <= Self::MOST, "a semaphore can have MAX_PERMITS permits at most");
         Self {
-            word: AtomicU64::new(Word::of_permits(permits as u64)),
+            word: AtomicU64::new(NONE_FREE + Word::of_permits(permits as u64)),
             serve_at: AtomicU32::new(0),
+            unpolled: AtomicU32::new(0),
+            is_offered: AtomicBool::new(false),
             most_overtakes: if let Some(most) = P::OVERTAKES { most } else { u16::MAX },
             plan: UnsafeCell::new(Plan::FIRST),
             head: Latched::new(0),
@@ -105,9 +126,15 @@ impl Permits {
         Word(self.word.load(Relaxed))
     }
 
-    pub(crate) fn available(&self) -> usize {
+    pub(crate) fn has_free(&self, permits: u32) -> bool {
+        self.load().permits() >= permits.into()
+    }
+
+    /// The free permits, or none while a request is waiting for them.
+    pub(super) fn spare(&self) -> usize {
         self.checkpoint.pass();
-        self.load().permits().try_into().unwrap_or(usize::MAX)
+        let word = self.load();
+        if word.has(QUEUED) { 0 } else { word.permits().try_into().unwrap_or(usize::MAX) }
     }
 
     pub(super) fn has_queue(&self) -> bool {
@@ -127,11 +154,38 @@ impl Permits {
     /// One attempt by a newcomer. `Ok(false)` means that it lost a race for the word.
     #[inline]
     pub(super) fn attempt(&self, wanted: u32) -> Result<bool, Refusal> {
-        self.checkpoint
-            .pass_if(|| !matches!(self.load().after_taking(wanted), Err(TooFew | Reserved)));
+        let after_taking = |word: Word| match word.after_taking(wanted) {
+            Ok(_) if word.has(QUEUED) && wanted > 0 && !self.waits_for_executor(word) => {
+                Err(Reserved)
+            }
+            after => after,
+        };
+        self.checkpoint.pass_if(|| !matches!(after_taking(self.load()), Err(TooFew | Reserved)));
         let word = self.load();
-        let new = word.after_taking(wanted)?;
-        Ok(self.word.compare_exchange(word.0, new, Acquire, Relaxed).is_ok())
+        Ok(self.word.compare_exchange(word.0, after_taking(word)?, Acquire, Relaxed).is_ok())
+    }
+
+    /// Whether the head is held up by a task that has been woken, or is about to be.
+    #[inline]
+    fn waits_for_executor(&self, word: Word) -> bool {
+        self.is_offered.load(Relaxed)
+            || self.unpolled.load(Relaxed) > 0
+            || word.permits() >= self.serve_at.load(Relaxed).into()
+    }
+
+    /// Follows the end of a `request` whose owner has seen that.
+    pub(super) fn note_polled(&self, request: &Request) {
+        if request.is_counted.get() {
+            self.unpolled.fetch_sub(1, Relaxed);
+        }
+    }
+
+    /// Takes `wanted` permits if they are free, whoever is waiting. The caller holds the others.
+    pub(super) fn try_upgrade(&self, wanted: u32) -> bool {
+        self.checkpoint.pass();
+        let wanted = u64::from(wanted);
+        let take = |word| (Word(word).permits() >= wanted).then(|| word - Word::of_permits(wanted));
+        cas::try_update(&self.word, Acquire, Relaxed, take).is_ok()
     }
 
     /// Gives permits back. If that would make more than [`MOST`](Self::MOST), it panics instead.
@@ -184,6 +238,13 @@ impl Permits {
         destroy().or_else(once_served).unwrap_or(0)
     }
 
+    /// Destroys `permits`, now or when they come back. Returns `false` instead if too many would be owed.
+    pub(super) fn shrink(&self, permits: u64) -> bool {
+        self.checkpoint.pass();
+        cas::try_update(&self.word, Relaxed, Relaxed, |word| Word(word).after_destroying(permits))
+            .is_ok()
+    }
+
     /// Returns how many it has destroyed, or `None` if the word has the flag `unless`.
     fn destroy_free(&self, permits: u64, unless: u64) -> Option<u64> {
         let lost = |word| Word(word).permits().min(permits);
@@ -223,15 +284,26 @@ impl Permits {
         queue
     }
 
-    /// Puts `ticket` at the back of the queue. If that is the head, the caller then serves the queue.
+    /// Puts `ticket` in the queue. If it is the head there, the caller then serves the queue.
     pub(super) fn draw(&self, queue: &mut Queue, ticket: Pin<&Place<Request>>) {
-        let is_head = ticket.join(queue);
-        self.with_plan(|plan| {
-            plan.tickets = if is_head { 1 } else { plan.tickets.saturating_add(1) }
-        });
-        if is_head {
+        let is_upgrade = ticket.data.is_upgrade;
+        match queue.head() {
+            None => self.with_plan(Plan::begin_queue),
+            Some(head) if is_upgrade => {
+                head.data.may_be_overtaken.set(false);
+                self.end_overtaking(Relaxed);
+            }
+            Some(_) => {}
+        }
+        self.with_plan(|plan| plan.tickets = plan.tickets.saturating_add(1));
+        if ticket.join_ahead(queue, |_| is_upgrade) {
             self.begin_turn(queue);
         }
+    }
+
+    fn end_overtaking(&self, order: Ordering) {
+        let old = Word(self.word.fetch_and(!OVERTAKES, order));
+        self.with_plan(|plan| plan.take_back(old.overtakes()));
     }
 
     /// Needs the latch.
@@ -244,8 +316,8 @@ impl Permits {
     pub(super) fn withdraw(&self, queue: &mut Queue, ticket: &Place<Request>) {
         match ticket.leave(queue) {
             Left::Head => {
-                let old = Word(self.word.fetch_and(!OVERTAKES, Relaxed));
-                self.with_plan(|plan| plan.end_turn(old.overtakes()));
+                self.with_plan(|plan| plan.end_turn(0));
+                self.end_overtaking(Relaxed);
                 self.begin_turn(queue);
                 self.serve(queue, None);
             }
@@ -257,25 +329,27 @@ impl Permits {
     /// Ends the turn of a `head` that is running, so that the next permits go to it.
     /// The caller then serves the queue.
     pub(super) fn claim(&self, head: &Ticket<Request>) {
-        head.data.stage.store(WAITING, Relaxed);
+        self.is_offered.store(false, Relaxed);
         self.serve_at.store(head.data.wanted, Relaxed);
-        let old = Word(self.word.fetch_and(!OVERTAKES, Release)); // Invariant 4.
-        self.with_plan(|plan| plan.take_back(old.overtakes()));
+        self.end_overtaking(Release); // Invariant 4.
     }
 
     /// Follows a change of head, with no overtakes left in the word.
     fn begin_turn(&self, queue: &mut Queue) {
         self.head.set(queue.head_address());
-        let Some(wanted) = queue.head().map(|head| head.data.wanted) else {
+        self.is_offered.store(false, Relaxed);
+        let Some(Request { wanted, may_be_overtaken, .. }) = queue.head().map(|head| &head.data)
+        else {
             self.word.fetch_and(!QUEUED, Relaxed);
             return;
         };
-        let waits = self.load().permits() <= wanted.into();
+        let waits = self.load().permits() <= u64::from(*wanted);
         let advised = self.with_plan(|plan| plan.begin_turn(self.most_overtakes, waits));
         // A model gets the turn that a new lock has, so a user's sees what a short real run would.
         let overtakes =
             sys::overrule(advised, &[FEWEST_OVERTAKES, u16::MAX, 0], 0).min(self.most_overtakes);
-        self.serve_at.store(wanted, Relaxed);
+        let overtakes = if may_be_overtaken.get() { overtakes } else { 0 };
+        self.serve_at.store(*wanted, Relaxed);
         self.word.fetch_or(QUEUED | Word::of_overtakes(overtakes), Release); // Invariant 4.
     }
 
@@ -308,6 +382,7 @@ impl Permits {
             if stage == OFFERED {
                 self.serve_at.store(head.data.wanted.saturating_add(1), Relaxed);
                 head.data.stage.store(OFFERED, Relaxed);
+                self.is_offered.store(true, Relaxed);
                 queue.wake_task_or_thread(head);
                 break;
             }
@@ -315,6 +390,10 @@ impl Permits {
             let new = (word.0 & !OVERTAKES) - taken;
             if self.word.compare_exchange(word.0, new, Acquire, Relaxed).is_ok() {
                 self.with_plan(|plan| plan.end_turn(word.overtakes()));
+                if !is_running && stage == GRANTED && word.permits() > wanted {
+                    head.data.is_counted.set(true);
+                    self.unpolled.fetch_add(1, Relaxed);
+                }
                 if !is_running {
                     queue.wake_task_or_thread(head);
                     has_woken = true;

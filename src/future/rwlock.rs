@@ -15,8 +15,11 @@ const MOST_READERS: u32 = u32::MAX >> 3;
 
 /// A reader-writer lock whose guards may be held across `.await`.
 ///
-/// Readers and writers wait in one queue, and neither can starve the other. So a task that
-/// holds a read guard and reads again deadlocks if a writer has waited its turn in between.
+/// Readers and writers wait in one queue, and neither can starve the other. A waiting writer keeps
+/// new readers out, so a task that holds a read guard and reads again can deadlock. But unlike in
+/// tokio, that preference is not strict: readers that are running may overtake the writer a bounded
+/// number of times, while it or a reader ahead of it has been woken and not yet polled.
+///
 /// By default it has room for 2²⁹ − 1 readers at a time, and any more wait.
 /// See the [module](super) for the order, and for what dropping a future does.
 ///
@@ -33,7 +36,9 @@ const MOST_READERS: u32 = u32::MAX >> 3;
 /// ```
 pub struct RwLock<T: ?Sized> {
     permits: Permits,
-    most_readers: u32,
+    /// One permit, which an upgradable reader takes before its read lock.
+    pub(super) gate: Permits,
+    pub(super) most_readers: u32,
     pub(super) data: UnsafeCell<T>,
 }
 
@@ -65,7 +70,7 @@ impl<T> RwLock<T> {
 
     const fn build<P: Policy>(value: T, most_readers: u32) -> Self {
         let permits = Permits::new::<P>(most_readers as usize);
-        Self { permits, most_readers, data: UnsafeCell::new(value) }
+        Self { permits, gate: Permits::new::<P>(1), most_readers, data: UnsafeCell::new(value) }
     }
 }
 

@@ -4,6 +4,7 @@ use core::convert::identity;
 use core::ptr::NonNull;
 use std::sync::Arc;
 
+use super::acquire::acquired;
 use super::guard::{Exclusive, Shared, SharedInvariant, address, guard};
 use super::held::Held;
 use super::protocol::Permits;
@@ -13,14 +14,14 @@ guard! {
     /// Gives up shared access to a [`RwLock`] when dropped.
     struct RwLockReadGuard['a, T: ?Sized + 'a] for ['a, T: ?Sized] ['a, T]
     { held: &'a Permits, data: Shared<T> }
-    maps [] to RwLockReadGuard['a] by identity
+    maps [] with [F, Part: ?Sized] to RwLockReadGuard['a] by identity
 }
 
 guard! {
     /// Gives up exclusive access to a [`RwLock`] when dropped.
     struct RwLockWriteGuard['a, T: ?Sized + 'a] for ['a, T: ?Sized] ['a, T]
     { held: &'a RwLock<T>, data: Exclusive<T> }
-    maps [mut] to RwLockMappedWriteGuard['a] by Held::erase
+    maps [mut] with [F, Part: ?Sized] to RwLockMappedWriteGuard['a] by Held::erase
 }
 
 guard! {
@@ -28,7 +29,7 @@ guard! {
     /// part may allow changes through a shared reference.
     struct RwLockMappedWriteGuard['a, T: ?Sized + 'a] for ['a, T: ?Sized] ['a, T]
     { held: &'a Permits, data: Exclusive<T> }
-    maps [mut] to RwLockMappedWriteGuard['a] by identity
+    maps [mut] with [F, Part: ?Sized] to RwLockMappedWriteGuard['a] by identity
 }
 
 guard! {
@@ -36,21 +37,21 @@ guard! {
     /// part of it.
     struct OwnedRwLockReadGuard[T: ?Sized, U: ?Sized = T] for [T: ?Sized, U: ?Sized] [T, U]
     { held: Arc<RwLock<T>>, data: SharedInvariant<U> }
-    maps [] to OwnedRwLockReadGuard[T] by identity, if 'static
+    maps [] with [F, Part: ?Sized] to OwnedRwLockReadGuard[T] by identity, if 'static
 }
 
 guard! {
     /// Gives up exclusive access to a [`RwLock`] in an `Arc` when dropped.
     struct OwnedRwLockWriteGuard[T: ?Sized] for [T: ?Sized] [T]
     { held: Arc<RwLock<T>>, data: Exclusive<T> }
-    maps [mut] to OwnedRwLockMappedWriteGuard[T] by identity
+    maps [mut] with [F, Part: ?Sized] to OwnedRwLockMappedWriteGuard[T] by identity
 }
 
 guard! {
     /// An [`OwnedRwLockWriteGuard`] for a part `U` of the data.
     struct OwnedRwLockMappedWriteGuard[T: ?Sized, U: ?Sized = T] for [T: ?Sized, U: ?Sized] [T, U]
     { held: Arc<RwLock<T>>, data: Exclusive<U> }
-    maps [mut] to OwnedRwLockMappedWriteGuard[T] by identity, if 'static
+    maps [mut] with [F, Part: ?Sized] to OwnedRwLockMappedWriteGuard[T] by identity, if 'static
 }
 
 /// Implements the ways from a write guard to the others.
@@ -99,6 +100,11 @@ macro_rules! conversions {
 
 conversions!(RwLockWriteGuard['a, T] to RwLockReadGuard, RwLockMappedWriteGuard['a] by Held::erase);
 conversions!(OwnedRwLockWriteGuard[T] to OwnedRwLockReadGuard, OwnedRwLockMappedWriteGuard[T] by identity);
+
+acquired!(['a, T: ?Sized] RwLockReadGuard<'a, T>, from &'a RwLock<T>, by Self::new);
+acquired!(['a, T: ?Sized] RwLockWriteGuard<'a, T>, from &'a RwLock<T>, by Self::new);
+acquired!([T: ?Sized] OwnedRwLockReadGuard<T>, from Arc<RwLock<T>>, by Self::new);
+acquired!([T: ?Sized] OwnedRwLockWriteGuard<T>, from Arc<RwLock<T>>, by Self::new);
 
 impl<'a, T: ?Sized> RwLockReadGuard<'a, T> {
     #[inline]

@@ -3,11 +3,11 @@
 use core::fmt;
 use std::sync::Arc;
 
+use super::acquire::{Acquire, Acquired};
 use super::error::{AcquireError, TryAcquireError};
 use super::held::{HasPermits, Held};
 use super::protocol::Permits;
-use super::waiting::Acquiring;
-use super::word::Refusal;
+use super::word::{MOST_DEBT, Refusal};
 use crate::tuned::{Adaptive, Policy};
 
 /// A count of permits that tasks take and give back.
@@ -69,9 +69,9 @@ impl Semaphore {
         Self(Permits::new::<P>(permits))
     }
 
-    /// How many permits are free. A waiter holds none until it has all that it wants.
+    /// How many permits are free. As in tokio, that is none while a request is waiting.
     pub fn available_permits(&self) -> usize {
-        self.0.available()
+        self.0.spare()
     }
 
     /// Adds new permits.
@@ -87,6 +87,26 @@ impl Semaphore {
     /// the free permits are kept for it, and this destroys none.
     pub fn forget_permits(&self, permits: usize) -> usize {
         self.0.forget(permits as u64) as usize
+    }
+
+    /// Destroys `permits` without waiting: the free ones now, and the rest as they come back or are
+    /// added. Until then no waiter gets any. It undoes [`add_permits`](Self::add_permits).
+    ///
+    /// ```
+    /// let connections = breakstep::future::Semaphore::new(8);
+    /// let in_use = connections.try_acquire_many(6).unwrap();
+    /// connections.shrink(5);
+    /// assert_eq!(connections.available_permits(), 0);
+    /// drop(in_use);
+    /// assert_eq!(connections.available_permits(), 3);
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If more than 2³⁹ would be left to destroy. Then it destroys none.
+    pub fn shrink(&self, permits: usize) {
+        let has_room = self.0.shrink(permits as u64);
+        assert!(has_room, "shrinking by {permits} would leave over {MOST_DEBT} permits to destroy");
     }
 
     /// Fails every request that has not returned, and every later one. Permits that are out stay valid.
@@ -124,7 +144,7 @@ macro_rules! requests {
             #[track_caller]
             pub fn $acquire$(<$life>)?(
                 self: $lock,
-            ) -> impl Future<Output = Result<$permit$(<$life>)?, AcquireError>> {
+            ) -> Acquire<$permit$(<$life>)?> {
                 self.$acquire_many(1)
             }
 
@@ -138,8 +158,8 @@ macro_rules! requests {
             pub fn $acquire_many$(<$life>)?(
                 self: $lock,
                 permits: u32,
-            ) -> impl Future<Output = Result<$permit$(<$life>)?, AcquireError>> {
-                Acquiring::new(self, permits, |held| held.map($permit))
+            ) -> Acquire<$permit$(<$life>)?> {
+                Acquire::new(self, permits)
             }
 
             /// Takes one permit if that needs no waiting.
@@ -169,6 +189,7 @@ macro_rules! requests {
             }
 
             /// Waits for one permit by [blocking the thread](super#threads).
+            /// For a timeout, see [`Acquire::block_for`].
             ///
             /// # Errors
             ///
@@ -180,6 +201,7 @@ macro_rules! requests {
             }
 
             /// Waits for `permits` by [blocking the thread](super#threads).
+            /// For a timeout, see [`Acquire::block_for`].
             ///
             /// # Errors
             ///
@@ -190,7 +212,17 @@ macro_rules! requests {
                 self: $lock,
                 permits: u32,
             ) -> Result<$permit$(<$life>)?, AcquireError> {
-                Acquiring::new(self, permits, |held| held.map($permit)).block()
+                self.$acquire_many(permits).block()
+            }
+        }
+
+        impl$(<$life>)? Acquired for $permit$(<$life>)? {
+            type Lock = $lock;
+            type Output = Result<Self, AcquireError>;
+
+            #[inline]
+            fn finish(held: Result<Held<$lock>, AcquireError>) -> Self::Output {
+                held.map(Self)
             }
         }
 

@@ -16,6 +16,8 @@ const SHORTEST_TURN: u64 = 2_500;
 pub(super) const FEWEST_OVERTAKES: u16 = 3;
 /// More would gain little, and would make for one very long turn when sections grow long.
 const MOST_OVERTAKES: u16 = 2_048;
+/// Measurements that are this old say nothing about a new queue.
+const STALE: Duration = Duration::from_nanos(4 * ROUND);
 /// The clock is read once in so many sections, at the end of a turn.
 const SECTIONS_PER_TIMING: u32 = 32;
 
@@ -40,6 +42,15 @@ impl Plan {
         turns: 0,
         sections: 0,
     };
+
+    /// Precedes the first ticket of a queue. Long turns must not outlive the load that earned them.
+    pub(super) fn begin_queue(&mut self) {
+        let is_stale = |since| sys::try_now().is_some_and(|now| now - since > STALE);
+        if self.overtakes > FEWEST_OVERTAKES && self.since.is_some_and(is_stale) {
+            *self = Self::FIRST;
+        }
+        self.tickets = 0;
+    }
 
     /// Notes that the head has left the queue, with `unused` overtakes to spare.
     pub(super) fn end_turn(&mut self, unused: u16) {

@@ -1,12 +1,9 @@
 //! The waiter's half of the [`protocol`](super::protocol), for a task or a thread.
 
-use core::ops::Deref;
-use core::pin::{Pin, pin};
-use core::task::{Context, Poll, Waker};
-use std::time::Instant;
+use core::pin::Pin;
+use core::task::Waker;
 
 use super::error::AcquireError;
-use super::held::{HasPermits, Held};
 use super::protocol::{GRANTED, OFFERED, Permits, REFUSED, Request, WAITING};
 use super::word::Refusal;
 use crate::cas;
@@ -53,11 +50,11 @@ impl Permits {
     /// Goes on with `waiting`, which is made now if the `first` attempt has just failed.
     #[cold]
     #[inline(never)]
-    fn wait(
+    pub(super) fn wait(
         &self,
         mut waiting: Pin<&mut Option<Waiting>>,
         first: Option<(Result<bool, Refusal>, Caller)>,
-        wanted: u32,
+        (wanted, is_upgrade): (u32, bool),
         waker: Option<&Waker>,
     ) -> Option<Outcome> {
         if let Some((first, caller)) = first {
@@ -66,7 +63,7 @@ impl Permits {
             if let Some(outcome) = wait.during(|| self.race(wanted, first)) {
                 return Some(outcome);
             }
-            let place = Place::new(Request::new(wanted));
+            let place = Place::new(Request::new(wanted, is_upgrade));
             waiting.set(Some(Waiting { place, identity: None, wait: Some(wait) }));
         }
         // SAFETY: the place is never moved.
@@ -75,6 +72,7 @@ impl Permits {
         let place = unsafe { Pin::new_unchecked(&*place) };
         let outcome = wait.as_mut()?.during(|| self.wait_in_queue(place, identity, waker))?;
         *wait = None;
+        self.note_polled(&place.data);
         Some(outcome)
     }
 
@@ -88,7 +86,7 @@ impl Permits {
         match place.data.stage.load(Relaxed) {
             GRANTED | REFUSED => return outcome_of(place),
             // It is likely to be served now, and then needs no waker.
-            OFFERED if self.available() >= place.data.wanted as usize => {
+            OFFERED if self.has_free(place.data.wanted) => {
                 if let Some(outcome) = self.visit_queue(place, None) {
                     return Some(outcome);
                 }
@@ -112,8 +110,13 @@ impl Permits {
                 self.draw(&mut queue, place); // A fork may have lost an earlier ticket.
             }
             _old_waker = waker.and_then(|waker| queue.replace_waker(&place, waker));
+            // An upgrade may have displaced it since the offer.
+            let was_offered = place.data.stage.load(Relaxed) == OFFERED;
+            if was_offered {
+                place.data.stage.store(WAITING, Relaxed);
+            }
             if queue.is_head(&place) {
-                if place.data.stage.load(Relaxed) == OFFERED {
+                if was_offered {
                     self.claim(&place);
                 }
                 self.serve(&mut queue, Some(&place));
@@ -124,9 +127,10 @@ impl Permits {
 
     #[cold]
     #[inline(never)]
-    fn give_up(&self, place: &Place<Request>) {
+    pub(super) fn give_up(&self, place: &Place<Request>) {
         self.withdraw(&mut self.queue(), place);
         if place.data.stage.load(Relaxed) == GRANTED {
+            self.note_polled(&place.data);
             self.release(place.data.wanted.into());
         }
     }
@@ -145,17 +149,6 @@ fn outcome_of(place: Pin<&Place<Request>>) -> Option<Outcome> {
     Some(outcome)
 }
 
-/// A request for permits, which a task polls or a thread blocks on. Dropping it gives up its
-/// ticket, and any permits that were granted to it.
-pub(crate) struct Acquiring<L: Deref<Target: HasPermits>, F> {
-    /// Until it is done: the lock, and what makes the result from the outcome.
-    pending: Option<(L, F)>,
-    wanted: u32,
-    caller: Caller,
-    /// Made once it has raced in vain. It is pinned, and the other fields are not.
-    waiting: Option<Waiting>,
-}
-
 /// What `Waker::will_wake` compares, which can be done without the latch.
 type Identity = [usize; 2];
 
@@ -163,90 +156,11 @@ fn identity_of(waker: &Waker) -> Identity {
     [waker.data().addr(), core::ptr::from_ref(waker.vtable()).addr()]
 }
 
-struct Waiting {
-    place: Place<Request>,
+/// What a request has once it has raced in vain.
+pub(super) struct Waiting {
+    pub(super) place: Place<Request>,
     /// Of the waker that the ticket was last given.
     identity: Option<Identity>,
     /// Until the wait has ended.
     wait: Option<Wait>,
-}
-
-// SAFETY: nothing can be done with a shared reference to it.
-unsafe impl<L: Deref<Target: HasPermits> + Sync, F> Sync for Acquiring<L, F> {}
-
-impl<L: Deref<Target: HasPermits>, F: FnOnce(Result<Held<L>, AcquireError>) -> R, R>
-    Acquiring<L, F>
-{
-    #[inline]
-    #[track_caller]
-    pub(super) fn new(lock: L, wanted: u32, finish: F) -> Self {
-        Self { pending: Some((lock, finish)), wanted, caller: Caller::get(), waiting: None }
-    }
-
-    /// Does what it can without waiting. If it returns `None`, the task of `waker`, or else the
-    /// thread, will be woken when there is more to do.
-    #[inline(always)]
-    fn advance(self: Pin<&mut Self>, waker: Option<&Waker>) -> Option<R> {
-        // SAFETY: the place is never moved.
-        let Self { pending, wanted, caller, waiting } = unsafe { self.get_unchecked_mut() };
-        let permits = pending.as_ref().expect("polled after it was done").0.permits();
-        let outcome = match waiting.is_none().then(|| (permits.attempt(*wanted), *caller)) {
-            Some((Ok(true), _)) => Ok(()),
-            // SAFETY: as above.
-            first => permits.wait(unsafe { Pin::new_unchecked(waiting) }, first, *wanted, waker)?,
-        };
-        // Permits that were granted just before `close` go back.
-        let is_closed = waiting.is_some() && permits.is_closed();
-        let (lock, finish) = pending.take()?;
-        let held = outcome.map(|()| Held { lock, count: *wanted as usize });
-        Some(finish(held.and_then(|held| if is_closed { Err(AcquireError(())) } else { Ok(held) })))
-    }
-
-    /// Returns `None` once `deadline` is past.
-    #[inline]
-    pub(crate) fn block_until(self, deadline: Option<Instant>) -> Option<R> {
-        let mut this = pin!(self);
-        loop {
-            let result = this.as_mut().advance(None);
-            if result.is_some() || !this.waiting.as_ref()?.place.signal.wait(deadline) {
-                return result;
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn block(self) -> R {
-        self.block_until(None).expect("there is no deadline")
-    }
-}
-
-impl<L: Deref<Target: HasPermits>, F: FnOnce(Result<Held<L>, AcquireError>) -> R, R> Future
-    for Acquiring<L, F>
-{
-    type Output = R;
-
-    #[inline(always)]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<R> {
-        self.advance(Some(context.waker())).map_or(Poll::Pending, Poll::Ready)
-    }
-}
-
-impl<L: Deref<Target: HasPermits>, F> Drop for Acquiring<L, F> {
-    #[inline]
-    fn drop(&mut self) {
-        if let (Some((lock, _)), Some(Waiting { place, .. })) = (&self.pending, &self.waiting) {
-            lock.permits().give_up(place);
-        }
-    }
-}
-
-/// Requests permits of a lock that cannot be closed.
-#[inline]
-#[track_caller]
-pub(crate) fn locking<L: Deref<Target: HasPermits>, Guard>(
-    lock: L,
-    wanted: u32,
-    guard: impl FnOnce(Held<L>) -> Guard,
-) -> Acquiring<L, impl FnOnce(Result<Held<L>, AcquireError>) -> Guard> {
-    Acquiring::new(lock, wanted, |held| guard(held.expect("only a semaphore can be closed")))
 }

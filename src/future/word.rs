@@ -7,18 +7,22 @@ pub(super) const QUEUED: u64 = 2;
 const ONE_OVERTAKE: u64 = 4;
 /// How often the head may still be overtaken. It is zero while there is no head.
 pub(super) const OVERTAKES: u64 = ONE_OVERTAKE * u16::MAX as u64;
-/// The free permits fill the rest of the word.
+/// The free permits fill the rest of the word, counted from [`NONE_FREE`].
 const ONE_PERMIT: u64 = OVERTAKES + ONE_OVERTAKE;
 
 /// Half of what the word can count, which leaves room for the permits that are out.
 pub(super) const MOST_PERMITS: u64 = u64::MAX / ONE_PERMIT / 2;
+/// The most permits that a semaphore can have yet to destroy when they come back.
+pub(super) const MOST_DEBT: u64 = 1 << 39;
+/// The word with no free permits and no debt. Even the largest request cannot take it below zero.
+pub(super) const NONE_FREE: u64 = 2 * MOST_DEBT * ONE_PERMIT;
 
 /// Why a newcomer may not take permits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Refusal {
     Closed,
     TooFew,
-    /// The head has been overtaken as often as it may be.
+    /// The head may not be overtaken now.
     Reserved,
 }
 
@@ -36,7 +40,13 @@ impl Word {
 
     #[inline]
     pub(super) fn permits(self) -> u64 {
-        self.0 / ONE_PERMIT
+        self.0.saturating_sub(NONE_FREE) / ONE_PERMIT
+    }
+
+    /// The word with `permits` fewer, unless that would pass [`MOST_DEBT`].
+    pub(super) fn after_destroying(self, permits: u64) -> Option<u64> {
+        let left = self.0.checked_sub(permits.checked_mul(ONE_PERMIT)?)?;
+        (left >= NONE_FREE - Self::of_permits(MOST_DEBT)).then_some(left)
     }
 
     pub(super) fn overtakes(self) -> u16 {
@@ -58,6 +68,7 @@ impl Word {
             QUEUED => return Err(Refusal::Reserved),
             _ => return Err(Refusal::Closed),
         };
-        (self.0 - overtake).checked_sub(Self::of_permits(wanted.into())).ok_or(Refusal::TooFew)
+        let left = self.0 - overtake - Self::of_permits(wanted.into());
+        if left >= NONE_FREE || wanted == 0 { Ok(left) } else { Err(Refusal::TooFew) }
     }
 }

@@ -127,6 +127,10 @@ impl Waiter {
 
 pub(super) type Queue = ticket::Queue<Waiter>;
 
+fn is_head_marked(queue: &Queue) -> bool {
+    queue.head().is_some_and(|head| head.data.is_marked)
+}
+
 // It is aligned so that its three fields never straddle two cache lines.
 #[repr(align(4))]
 pub(crate) struct Lock<P> {
@@ -400,7 +404,7 @@ impl<P: Policy> Lock<P> {
     }
 
     pub(crate) fn has_marked_head(&self) -> bool {
-        self.has_tickets() && Queue::of(self).head().is_some_and(|head| head.data.is_marked)
+        self.has_tickets() && is_head_marked(&Queue::of(self))
     }
 
     /// If the head drew a marked ticket, calls `prepare` under the latch and then unlocks fairly.
@@ -411,7 +415,7 @@ impl<P: Policy> Lock<P> {
     /// The caller holds the lock.
     pub(crate) unsafe fn hand_over_to_marked(&self, prepare: impl FnOnce()) -> bool {
         let queue = Queue::of(self);
-        let is_marked = queue.head().is_some_and(|head| head.data.is_marked);
+        let is_marked = is_head_marked(&queue);
         if is_marked {
             prepare();
             self.hand_over(queue);

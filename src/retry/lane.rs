@@ -1,6 +1,5 @@
 //! One permit, given in strict order, that lets a loser run. Threads and tasks wait for it together.
 
-use core::convert::identity;
 use core::fmt;
 use core::future::poll_fn;
 use core::pin::pin;
@@ -10,9 +9,9 @@ use std::boxed::Box;
 
 use once_cell::race::OnceBox;
 
-use crate::future::{Held, Permits, locking};
+use crate::future::{Acquire, Held, Permits};
+use crate::sys;
 use crate::tuned::Fifo;
-use crate::{sys, wait};
 
 /// Where runs that are out of retries go, to be let through one at a time in
 /// order of arrival. Share one among the callers that conflict with each other,
@@ -53,18 +52,22 @@ impl Lane {
         &(0..sys::forks()).fold(self, |lane, _| lane.after_fork.get_or_init(Box::default)).permits
     }
 
+    fn request(&self) -> Acquire<Admission<'_>> {
+        Acquire::new(self.permits(), 1)
+    }
+
     /// Returns `None` if `timeout` passes first.
     pub(crate) fn enter(&self, timeout: Option<Duration>) -> Option<Admission<'_>> {
-        locking(self.permits(), 1, identity).block_until(timeout.and_then(wait::deadline_after))
+        self.request().block_for(timeout.unwrap_or(Duration::MAX))
     }
 
     /// Returns `None` if `timeout` completes first.
     pub(crate) async fn enter_async(&self, timeout: Option<impl Future>) -> Option<Admission<'_>> {
         let (mut forks, mut timeout) = (sys::forks(), pin!(timeout));
-        let mut entry = pin!(locking(self.permits(), 1, identity));
+        let mut entry = pin!(self.request());
         poll_fn(move |context| {
             if core::mem::replace(&mut forks, sys::forks()) != forks {
-                entry.set(locking(self.permits(), 1, identity));
+                entry.set(self.request());
             }
             match (entry.as_mut().poll(context), timeout.as_mut().as_pin_mut()) {
                 (Poll::Pending, Some(timeout)) => timeout.poll(context).map(|_| None),
@@ -83,7 +86,7 @@ impl Default for Lane {
 
 impl fmt::Debug for Lane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tickets = self.permits().count_tickets() + 1 - self.permits().available();
+        let tickets = self.permits().count_tickets() + usize::from(!self.permits().has_free(1));
         f.debug_struct("Lane").field("tickets", &tickets).finish()
     }
 }

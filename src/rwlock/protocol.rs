@@ -48,7 +48,8 @@ const OPEN: u32 = 0;
 const TRYING: u32 = 1;
 const DRAINING: u32 = 2;
 const WRITING: u32 = 3;
-/// Readers have met on this lock. Until they do, slots would gain little.
+/// Readers have met on this lock. Until they do, slots would gain little. A write clears it unless
+/// slots have been used since the last.
 const SHARED: u32 = 0b100;
 /// Next come the bits of the groups whose slots are read locks, and then the count.
 const GROUPS_SHIFT: u32 = 3;
@@ -301,7 +302,8 @@ impl Readers<'_> {
     /// Goes from `word` to `WRITING`, if that is still the word. It must have no read locks.
     #[inline]
     fn try_begin_write(self, word: u32) -> bool {
-        self.word.compare_exchange(word, (word & SHARED) | WRITING, Acquire, Relaxed).is_ok()
+        let kept = if groups(word) == 0 { 0 } else { SHARED };
+        self.word.compare_exchange(word, kept | WRITING, Acquire, Relaxed).is_ok()
     }
 
     #[inline]

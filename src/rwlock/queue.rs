@@ -38,6 +38,10 @@ unsafe impl Sync for Reader {}
 
 pub(super) type Queue = ticket::Queue<Reader>;
 
+fn has_timekeeper(queue: &Queue) -> bool {
+    queue.head().is_some_and(|head| head.data.keeps_time.get())
+}
+
 impl Readers<'_> {
     #[inline]
     pub(super) fn has_waiters(self) -> bool {
@@ -83,7 +87,7 @@ impl Readers<'_> {
                 let has_others = queue.head().is_some();
                 if !has_others {
                     self.id.set(Flag::HasWaiters, false);
-                } else if has_lock && !queue.head().is_some_and(|head| head.data.keeps_time.get()) {
+                } else if has_lock && !has_timekeeper(&queue) {
                     self.admit(queue, false, || ()); // The end of the write may have missed them too.
                 }
                 return has_lock;
@@ -108,7 +112,7 @@ impl Readers<'_> {
     /// the owner and is not writing, or else it is a reader.
     #[cold]
     pub(super) fn admit(self, mut queue: Queue, is_fair: bool, unlock: impl FnOnce()) {
-        let ends_turn = queue.head().is_some_and(|head| head.data.keeps_time.get());
+        let ends_turn = has_timekeeper(&queue);
         let handed = queue.tickets().filter(|ticket| {
             let is_handed_lock = &ticket.data.is_handed_lock;
             is_handed_lock.set(is_fair || ends_turn || is_handed_lock.get());

@@ -17,36 +17,32 @@ struct Reference {
     /// The number of each request, and how many permits it wants.
     waiting: VecDeque<(usize, u32)>,
     served: BTreeMap<usize, u32>,
-    times_overtaken: u16,
+    /// How many permits are to be destroyed when they come back.
+    debt: u32,
 }
 
 impl Reference {
-    fn try_take(&mut self, wanted: u32, most_overtakes: u16) -> bool {
-        let overtakes = u16::from(wanted > 0 && !self.waiting.is_empty());
-        let succeeds = !self.is_closed
-            && wanted <= self.free
-            && self.times_overtaken + overtakes <= most_overtakes;
-        if succeeds {
-            self.free -= wanted;
-            self.times_overtaken += overtakes;
-        }
+    /// Nobody overtakes, because a task that is woken and could be overtaken is polled at once.
+    fn try_take(&mut self, wanted: u32) -> bool {
+        let succeeds =
+            !self.is_closed && (wanted == 0 || (self.waiting.is_empty() && wanted <= self.free));
+        self.free -= if succeeds { wanted } else { 0 };
         succeeds
     }
 
     fn serve(&mut self) {
+        let repaid = self.debt.min(self.free);
+        (self.debt, self.free) = (self.debt - repaid, self.free - repaid);
         while let Some((request, wanted)) =
             self.waiting.pop_front_if(|(_, it)| self.is_closed || *it <= self.free)
         {
             let taken = if self.is_closed { 0 } else { wanted };
             self.served.insert(request, taken);
-            (self.free, self.times_overtaken) = (self.free - taken, 0);
+            self.free -= taken;
         }
     }
 
     fn cancel(&mut self, request: usize) {
-        if self.waiting.front().is_some_and(|&(first, _)| first == request) {
-            self.times_overtaken = 0;
-        }
         self.waiting.retain(|&(other, _)| other != request);
         self.free += self.served.remove(&request).unwrap_or(0);
     }
@@ -68,6 +64,7 @@ impl Both<'_> {
             assert_eq!(outcome.is_err(), self.reference.is_closed);
             let taken = self.reference.served.remove(&request).unwrap();
             self.reference.free += if outcome.is_err() { taken } else { 0 };
+            self.reference.serve();
             self.requests.remove(&request);
             self.permits.extend(outcome);
         }
@@ -79,7 +76,7 @@ impl Both<'_> {
         match (kind, request) {
             (0..=3, _) => {
                 requests.insert(step, Task::new(semaphore.acquire_many(number)));
-                if reference.try_take(number, self.most_overtakes) {
+                if reference.try_take(number) {
                     reference.served.insert(step, number);
                 } else {
                     reference.waiting.push_back((step, number));
@@ -89,7 +86,7 @@ impl Both<'_> {
             }
             (4, _) => {
                 let permit = semaphore.try_acquire_many(number);
-                assert_eq!(permit.is_ok(), reference.try_take(number, self.most_overtakes));
+                assert_eq!(permit.is_ok(), reference.try_take(number));
                 permits.extend(permit);
             }
             (5..=8, Some(request)) => self.poll(request, number),
@@ -115,6 +112,10 @@ impl Both<'_> {
                 semaphore.close();
                 reference.is_closed = true;
             }
+            (16, _) => {
+                semaphore.shrink(number as usize);
+                reference.debt += number;
+            }
             _ => {}
         }
         self.reference.serve();
@@ -130,7 +131,8 @@ impl Both<'_> {
         for (request, task) in &self.requests {
             assert_eq!(task.is_woken(), self.reference.served.contains_key(request));
         }
-        assert_eq!(self.semaphore.available_permits(), self.reference.free as usize);
+        let spare = if self.reference.waiting.is_empty() { self.reference.free } else { 0 };
+        assert_eq!(self.semaphore.available_permits(), spare as usize);
     }
 }
 
@@ -153,12 +155,12 @@ proptest! {
     #![proptest_config(common::seeded())]
 
     #[test]
-    fn in_strict_order_they_do_what_the_reference_does(operations in operations(16)) {
+    fn in_strict_order_they_do_what_the_reference_does(operations in operations(17)) {
         run::<Fifo>(&operations);
     }
 
     #[test]
-    fn with_overtaking_they_do_what_the_reference_does(operations in operations(16)) {
+    fn with_offers_they_do_what_the_reference_does(operations in operations(17)) {
         run::<common::Tiny>(&operations);
     }
 }

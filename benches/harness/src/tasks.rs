@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use hdrhistogram::Histogram;
+use tokio::runtime::Builder;
 
 use crate::run::{histogram, time_run};
 use crate::{Plan, Probe, Sample};
@@ -33,18 +34,27 @@ where
     run_tasks_on(WORKERS, plan, task)
 }
 
-/// Like [`run_tasks`], on so many `workers`.
+/// Like [`run_tasks`], on so many `workers`. With none, the runtime is a current-thread one.
 pub fn run_tasks_on<Task>(workers: usize, plan: Plan, task: impl Fn(usize, Probe) -> Task) -> Sample
 where
     Task: Future<Output = u64> + Send + 'static,
 {
     let waits = Arc::new(Mutex::new(histogram()));
     let all_waits = waits.clone();
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(workers)
-        .on_thread_stop(move || WAITS.with_borrow(|ours| *all_waits.lock().unwrap() += ours))
-        .build()
-        .expect("the workers start");
+    let hand_in = move || WAITS.with_borrow(|ours| *all_waits.lock().unwrap() += ours);
+    let mut builder = match workers {
+        0 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    builder.worker_threads(workers.max(1)).on_thread_stop(hand_in.clone());
+    let runtime = Arc::new(builder.build().expect("the workers start"));
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let driven = runtime.clone();
+    // A current-thread runtime runs its tasks only inside `block_on`.
+    let driver = std::thread::spawn(move || {
+        _ = driven.block_on(stopped);
+        hand_in();
+    });
     let (start, started) = tokio::sync::watch::channel(false);
     let ready = Arc::new(tokio::sync::Barrier::new(plan.threads + 1));
     let tasks = Vec::from_iter((0..plan.threads).map(|index| {
@@ -62,6 +72,8 @@ where
     for task in tasks {
         sample.operations.push(runtime.block_on(task).expect("a contending task panicked"));
     }
+    drop(stop);
+    driver.join().expect("the runtime does not panic");
     drop(runtime);
     sample.waits += &*waits.lock().unwrap();
     sample

@@ -12,27 +12,27 @@ use crate::future::{Mutex, RwLock, Semaphore};
 use crate::tuned::{Fifo, Policy};
 
 /// Polls with a waker that does nothing.
-fn poll<F: Future + ?Sized>(future: Pin<&mut F>) -> Poll<F::Output> {
+pub(super) fn poll<F: Future + ?Sized>(future: Pin<&mut F>) -> Poll<F::Output> {
     future.poll(&mut Context::from_waker(Waker::noop()))
 }
 
 /// A request that has drawn its ticket, and that nobody has polled since.
-type Queued = RefCell<Option<Pin<Box<dyn Future<Output = bool>>>>>;
+pub(super) type Queued = RefCell<Option<Pin<Box<dyn Future<Output = bool>>>>>;
 
 /// The request keeps its permits, and returns whether it got them.
-fn queued(semaphore: &Arc<Semaphore>, wanted: u32) -> Queued {
+pub(super) fn queued(semaphore: &Arc<Semaphore>, wanted: u32) -> Queued {
     let request = semaphore.clone().acquire_many_owned(wanted);
     let mut request = Box::pin(async { request.await.map(|permit| permit.forget()).is_ok() });
     assert!(poll(request.as_mut()).is_pending());
     RefCell::new(Some(request))
 }
 
-fn empty<P: Policy>() -> Arc<Semaphore> {
+pub(super) fn empty<P: Policy>() -> Arc<Semaphore> {
     Arc::new(Semaphore::with_policy::<P>(0))
 }
 
 /// Asserts that nobody waits, and that a newcomer can take exactly `permits`.
-fn assert_idle_with(semaphore: &Semaphore, permits: u32) {
+pub(super) fn assert_idle_with(semaphore: &Semaphore, permits: u32) {
     assert!(format!("{semaphore:?}").contains("tickets: 0"), "a ticket was left behind");
     assert_eq!(semaphore.available_permits(), permits as usize, "a permit was lost or made up");
     assert!(semaphore.try_acquire_many(permits).is_ok(), "it was left reserved");
@@ -102,6 +102,25 @@ fn the_head_is_overtaken_no_more_than_the_policy_allows() {
 #[test]
 fn a_request_for_many_is_served_among_requests_for_one() {
     overtaking::<2>(3, &["bound", "sooner"]);
+}
+
+#[test]
+fn a_request_for_many_is_overtaken_only_while_a_task_ahead_of_it_is_unpolled() {
+    for drops_ahead in [false, true] {
+        Model::threads(1).check(
+            empty::<Tiny<3>>,
+            move |semaphore, _| {
+                let (mut ahead, _many) =
+                    (queued(semaphore, 1).take().unwrap(), queued(semaphore, 4));
+                semaphore.add_permits(3);
+                assert!(semaphore.try_acquire().is_ok());
+                assert!(drops_ahead || poll(ahead.as_mut()).is_ready());
+                drop(ahead);
+                assert!(semaphore.try_acquire().is_err());
+            },
+            move |semaphore| assert_idle_with(semaphore, 2 + u32::from(drops_ahead)),
+        );
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod costs;
 mod crowds;
 mod event_count;
 mod future;
+mod future_extras;
 mod mutex;
 mod progress;
 mod rwlock;

@@ -123,11 +123,13 @@ fn a_downgrade_or_a_fair_unlock_in_the_writers_turn_lets_the_readers_in_at_once(
                     }
                     let count = lock.write();
                     reach_if(turns(lock).0, "in turn");
-                    let _reading = match is_fair {
-                        true => (Writing::unlock_fair(count), None),
-                        false => ((), Some(Writing::downgrade(count))),
-                    };
-                    assert!(!turns(lock).0);
+                    if is_fair {
+                        Writing::unlock_fair(count)
+                    } else {
+                        drop(Writing::downgrade(count))
+                    }
+                    // The reader has not run since, so it must have been handed its read lock.
+                    assert!(!turns(lock).0 && lock.try_write().is_none());
                     settle_last();
                     assert!(has_read.get());
                 },
