@@ -41,6 +41,16 @@ fn queued<F: Future>(future: F) -> Pin<Box<F>> {
     queued_with(future, Waker::noop())
 }
 
+/// A mutex that has served a waiter, so that the next can be overtaken.
+fn used<P: Policy>() -> Mutex<()> {
+    let mutex = Mutex::with_policy::<P>(());
+    let (guard, mut waiter) = (mutex.try_lock(), queued(mutex.lock()));
+    drop(guard);
+    assert!(mutex.try_lock().is_err() && poll(&mut waiter).is_some());
+    drop(waiter);
+    mutex
+}
+
 /// A waker, and how often it has been called.
 fn counting_waker() -> (Waker, impl Fn() -> usize) {
     let wakes = Arc::new(AtomicUsize::new(0));
@@ -198,9 +208,7 @@ fn a_future_that_is_never_polled_has_no_effect() {
 
 #[test]
 fn the_policy_bounds_overtaking() {
-    for (mutex, bound) in
-        [(Mutex::with_policy::<Twice>(()), 2), (Mutex::with_policy::<Fifo>(()), 0)]
-    {
+    for (mutex, bound) in [(used::<Twice>(), 2), (used::<Fifo>(), 0)] {
         let guard = mutex.try_lock().unwrap();
         let mut waiters = [queued(mutex.lock()), queued(mutex.lock())];
         drop(guard);
@@ -215,7 +223,7 @@ fn the_policy_bounds_overtaking() {
 fn the_next_waiter_goes_on_whenever_the_first_is_dropped() {
     // While it is queued, once it is woken, and once the lock is reserved for it.
     for overtakes in [None, Some(0), Some(2)] {
-        let (mutex, (waker, wakes)) = (Mutex::with_policy::<Twice>(()), counting_waker());
+        let (mutex, (waker, wakes)) = (used::<Twice>(), counting_waker());
         let mut guard = mutex.try_lock().ok();
         let (first, mut second) = (queued(mutex.lock()), queued_with(mutex.lock(), &waker));
         guard.take_if(|_| overtakes.is_some());
@@ -342,7 +350,7 @@ fn long_turns_do_not_outlive_the_load_that_earned_them() {
     };
     assert!((0..100_000).any(|_| count_overtakes() > 50));
     std::thread::sleep(Duration::from_millis(20));
-    assert_eq!(count_overtakes(), 3);
+    assert_eq!([count_overtakes(), count_overtakes()], [0, 3]);
 }
 
 #[test]
@@ -368,10 +376,10 @@ fn a_loop_on_a_free_lock_lets_a_timer_fire() {
 }
 
 #[test]
-fn a_task_yields_once_in_129_requests_but_a_single_poll_never_does() {
+fn a_task_yields_once_in_256_requests_but_a_single_poll_never_does() {
     use futures::FutureExt;
     let (mutex, (waker, wakes)) = (Mutex::new(()), counting_waker());
-    let yields = (0..1_290).filter(|_| poll_with(&mut Box::pin(mutex.lock()), &waker).is_pending());
+    let yields = (0..2_560).filter(|_| poll_with(&mut Box::pin(mutex.lock()), &waker).is_pending());
     assert_eq!((yields.count(), wakes()), (10, 10));
     assert!((0..1_000).all(|_| mutex.lock().now_or_never().is_some()));
     assert!((0..1_000).all(|_| poll(&mut Box::pin(mutex.lock())).is_some()));

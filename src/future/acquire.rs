@@ -15,23 +15,31 @@ use crate::stats::Caller;
 use crate::sys;
 use crate::wait::deadline_after;
 
-/// A task yields before it makes more requests than this in a row. tokio's budget is the same.
-const REQUESTS_PER_YIELD: usize = 128;
+/// A thread looks at which task is running once in this many requests.
+const REQUESTS_PER_LOOK: u8 = 128;
 
 sys::thread_local! {
-    /// The data of the waker that last made a request here, and how many it has made in a row.
-    static STREAK: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+    static REQUESTS: Cell<u8> = const { Cell::new(0) };
+}
+sys::thread_local! {
+    /// The data of the waker at the last look, or zero if a request has been pending since.
+    static LAST_TASK: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Counts a new request. The no-op wakers of std and futures have no data, and stand for no
-/// executor that a yield could reach.
+/// Counts a new request. A task that was running at the last look too has probably run ever since.
 #[inline]
 fn must_yield(waker: &Waker) -> bool {
-    let (task, (last_task, streak)) = (waker.data().addr(), STREAK.get());
-    let streak = if task == last_task { streak } else { 0 };
-    let is_too_long = streak >= REQUESTS_PER_YIELD;
-    STREAK.set((task, if is_too_long { 0 } else { streak + 1 }));
-    is_too_long && task != 0
+    REQUESTS.update(|requests| requests.wrapping_add(1));
+    REQUESTS.get().is_multiple_of(REQUESTS_PER_LOOK) && is_still_running(waker)
+}
+
+/// The no-op wakers of std and futures have no data, and no executor that a yield could reach.
+#[cold]
+fn is_still_running(waker: &Waker) -> bool {
+    let task = waker.data().addr();
+    let is_same = task != 0 && task == LAST_TASK.get();
+    LAST_TASK.set(if is_same { 0 } else { task });
+    is_same
 }
 
 /// A guard or a permit that an [`Acquire`] can give. Only this crate's types implement it.
@@ -138,7 +146,7 @@ impl<G: Acquired> Acquire<G> {
                 let waiting = unsafe { Pin::new_unchecked(&mut *waiting) };
                 let outcome = permits.wait(waiting, first, (*wanted, *is_upgrade), waker);
                 outcome.or_else(|| {
-                    STREAK.set((0, 0));
+                    LAST_TASK.set(0);
                     None
                 })?
             }

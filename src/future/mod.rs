@@ -9,7 +9,8 @@
 //! for up to 4 µs, and then joins a queue. Those in the queue are served in order. But until
 //! the executor polls the first of them, tasks that are already running may overtake it, so
 //! that the lock does not stand idle. A writer or a large request that is waiting for holders
-//! is overtaken only while one of those has been woken and not yet polled.
+//! is overtaken only while one of those has been woken and not yet polled. A lock's first waiter
+//! is not overtaken at all.
 //!
 //! The first waiter is overtaken [`Policy::OVERTAKES`](crate::tuned::Policy::OVERTAKES) times
 //! at most, so nobody starves. Within that bound, the lock measures its sections and allows as
@@ -27,7 +28,7 @@
 //!
 //! # Yielding
 //!
-//! A task that has made 128 requests in a row without waiting yields once before the next. So a
+//! A task that makes request after request without waiting yields once in 256 of them. So a
 //! loop on a free lock does not stop timers and other tasks, on any executor. That count is apart
 //! from tokio's budget. A poll with `Waker::noop`, or with the no-op waker of `now_or_never`,
 //! never yields. With any other waker, use a `try_` method for a single attempt.

@@ -197,7 +197,7 @@ impl Permits {
         self.checkpoint.pass();
         let old = Word(self.word.fetch_add(Word::of_permits(permits), AcqRel));
         self.serve_if_enough(old, permits);
-        if old.permits() + permits > Self::MOST as u64 {
+        if old.has_more_than(Self::MOST as u64 - permits) {
             self.take_back(permits);
         }
     }
@@ -345,7 +345,7 @@ impl Permits {
         };
         let waits = self.load().permits() <= u64::from(*wanted);
         let advised = self.with_plan(|plan| plan.begin_turn(self.most_overtakes, waits));
-        // A model gets the turn that a new lock has, so a user's sees what a short real run would.
+        // A model gets the shortest turn that allows overtaking, so a user's sees what a short real run would.
         let overtakes =
             sys::overrule(advised, &[FEWEST_OVERTAKES, u16::MAX, 0], 0).min(self.most_overtakes);
         let overtakes = if may_be_overtaken.get() { overtakes } else { 0 };

@@ -59,7 +59,8 @@ impl<T> RwLock<T> {
     ///
     /// If that is zero, or is more than 2²⁹ − 1.
     pub const fn with_max_readers(value: T, max_readers: u32) -> Self {
-        assert!(matches!(max_readers, 1..=MOST_READERS), "max_readers must be from 1 to 2^29 - 1");
+        assert!(max_readers > 0, "a RwLock may not be created with 0 readers: raise max_readers");
+        assert!(max_readers <= MOST_READERS, "max_readers must be at most 2^29 - 1");
         Self::build::<Adaptive>(value, max_readers)
     }
 

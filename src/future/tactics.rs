@@ -73,8 +73,10 @@ impl Plan {
             }
             self.turns = self.turns.saturating_add(1);
         }
-        self.sections = self.sections.saturating_add(self.overtakes.into());
-        self.overtakes
+        // Many locks only ever have one waiter, and an offer would cost it another visit to the queue.
+        let overtakes = if self.served == 0 { 0 } else { self.overtakes };
+        self.sections = self.sections.saturating_add(overtakes.into());
+        overtakes
     }
 
     /// Scales the turn so that each ticket would have taken its share of a round.

@@ -43,6 +43,11 @@ impl Word {
         self.0.saturating_sub(NONE_FREE) / ONE_PERMIT
     }
 
+    #[inline]
+    pub(super) fn has_more_than(self, permits: u64) -> bool {
+        self.0 >= NONE_FREE + Self::of_permits(permits + 1)
+    }
+
     /// The word with `permits` fewer, unless that would pass [`MOST_DEBT`].
     pub(super) fn after_destroying(self, permits: u64) -> Option<u64> {
         let left = self.0.checked_sub(permits.checked_mul(ONE_PERMIT)?)?;

@@ -34,7 +34,7 @@ use core::task::Waker;
 
 use latch::Latch;
 pub(crate) use place::{Left, Place};
-use tree::Branches;
+use tree::{Branches, Link};
 pub(crate) use wake::wake;
 
 use crate::sys::{self, UnsafeCell};
@@ -106,6 +106,8 @@ sys::address_table!(fn entry_for() -> Entry = Entry::new());
 pub(crate) struct Queue<T> {
     entry: &'static Entry,
     key: Key,
+    /// Where the last search for `key` ended. It is forgotten whenever the tree may change shape.
+    link: Cell<Option<NonNull<Link>>>,
     /// Dropped, and so made, after `drop` has released the latch.
     wakes: [Cell<Option<wake::Pending>>; 2],
     tickets: PhantomData<*mut T>,
@@ -128,7 +130,7 @@ impl<T: Sync + 'static> Queue<T> {
     fn open(entry: &'static Entry, address: usize) -> Self {
         entry.latch.acquire();
         let key = (address, TypeId::of::<T>());
-        Self { entry, key, wakes: Default::default(), tickets: PhantomData }
+        Self { entry, key, link: Cell::new(None), wakes: Default::default(), tickets: PhantomData }
     }
 
     /// Works on the queue for another `address`, behind the same latch.
@@ -138,8 +140,10 @@ impl<T: Sync + 'static> Queue<T> {
         action: impl FnOnce(&mut Self) -> R,
     ) -> R {
         let ours = core::mem::replace(&mut self.key.0, address);
+        self.link.set(None);
         let result = action(self);
         self.key.0 = ours;
+        self.link.set(None);
         result
     }
 
@@ -153,8 +157,17 @@ impl<T: Sync + 'static> Queue<T> {
         self.entry.memo.set((self.key.0, memo));
     }
 
+    /// The link to the head, which may lie in the head of another queue.
+    #[inline]
+    fn link(&self) -> &Link {
+        let link = self.link.get().unwrap_or_else(|| self.entry.heads.find(self.key).into());
+        self.link.set(Some(link));
+        // SAFETY: we have held the latch since the search, and have taken no head out of the tree.
+        unsafe { link.as_ref() }
+    }
+
     fn first(&self) -> Option<Node> {
-        self.entry.heads.find(self.key).get()
+        self.link().get()
     }
 
     /// The ticket that has waited longest.
@@ -198,7 +211,7 @@ impl<T: Sync + 'static> Queue<T> {
         ticket: NonNull<Ticket<T>>,
         precedes: impl Fn(&T) -> bool,
     ) -> bool {
-        let (link, new): (_, Node) = (self.entry.heads.find(self.key), ticket.cast());
+        let (link, new): (_, Node) = (self.link(), ticket.cast());
         // SAFETY: the caller's promise, and invariants 2 and 4 for the other tickets.
         unsafe {
             let precedes = |other: Node| precedes(&other.cast::<Ticket<T>>().as_ref().data);
@@ -228,7 +241,7 @@ impl<T: Sync + 'static> Queue<T> {
     ///
     /// `ticket` is in this queue.
     unsafe fn remove(&mut self, ticket: Node) -> bool {
-        let link = self.entry.heads.find(self.key);
+        let link = self.link();
         let was_head = link.get() == Some(ticket);
         // SAFETY: it is in the queue, and so are its neighbours (invariant 2).
         unsafe {
@@ -236,6 +249,7 @@ impl<T: Sync + 'static> Queue<T> {
             ticket.as_ref().is_queued.set(false);
             if behind == ticket {
                 self.entry.heads.remove(link);
+                self.link.set(None);
             } else if was_head {
                 self.entry.heads.put(link, behind);
             }

@@ -9,7 +9,7 @@
 use super::{Key, Latched, Node, Ticket};
 use crate::sys;
 
-type Link = Latched<Option<Node>>;
+pub(super) type Link = Latched<Option<Node>>;
 
 impl Link {
     fn take(&self) -> Option<Node> {

@@ -96,6 +96,7 @@ impl<T> Queue<T> {
     #[cold]
     fn call_wakers(&mut self) -> Option<Box<dyn Any + Send>> {
         let wakes = core::mem::take(&mut self.wakes);
+        self.link.set(None);
         self.entry.latch.release();
         let panic = catch_unwind(AssertUnwindSafe(|| drop(wakes))).err();
         self.entry.latch.acquire();

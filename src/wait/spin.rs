@@ -27,7 +27,7 @@ const LOST_RACE: u64 = 1_000;
 const SLOW_YIELD: u64 = 1_000_000;
 /// The CPU time of a yield.
 const YIELD: u64 = 1_000;
-/// Every wait adds this share of the cost of a sleep, which limits what spinning in vain can cost.
+/// A thread's allowance is this share of the cost of a sleep.
 const ALLOWANCE_SHARE: i64 = 64;
 /// No balance passes this, in either direction. It is about a time slice.
 const BALANCE_LIMIT: i64 = 4_000_000;
@@ -70,6 +70,15 @@ impl Awaited {
             Self::Turn => 1_000_000,
             // A task is only put aside.
             Self::Permits => 4_000,
+        }
+    }
+
+    /// What every wait adds, which limits what spinning in vain can cost.
+    fn allowance(self) -> i64 {
+        match self {
+            // If no other task is ready, the whole wait takes only a few hundred nanoseconds.
+            Self::Permits => 4,
+            _ => self.cost_of_sleep() / ALLOWANCE_SHARE,
         }
     }
 }
@@ -250,7 +259,7 @@ impl Spin {
 
     #[inline]
     fn has_paid(&self, cost: Cost) -> bool {
-        self.add(cost, |it| it.cost_of_sleep() / ALLOWANCE_SHARE).is_none_or(|new| new > 0)
+        self.add(cost, |it| it.allowance()).is_none_or(|new| new > 0)
     }
 
     #[inline]

@@ -37,9 +37,9 @@ macro_rules! guards {
     // Mapping drops the old part's type, which was all that limited the guard's life.
     (@remaps $guard:literal) => {
         twins!(CannotMapAwayALifetime: "type G<'a, T> = ", $guard, "; fn f<'s";
-            ": 'static" or ""; ">(g: G<'s, (&'s u8, u8)>) { G::map::<u8, _>(g, |_| panic!()); }");
+            ": 'static" or ""; ">(g: G<'s, (&'s u8, u8)>) { G::map(g, |_| Box::leak(Box::new(0_u8))); }");
         twins!(CannotTryToMapAwayALifetime: "type G<'a, T> = ", $guard, "; fn f<'s";
-            ": 'static" or ""; ">(g: G<'s, (&'s u8, u8)>) { G::try_map::<u8, _>(g, |_| None); }");
+            ": 'static" or ""; ">(g: G<'s, (&'s u8, u8)>) { G::try_map(g, |_| Some(Box::leak(Box::new(0_u8)))); }");
     };
     (@shares $guard:literal) => {
         twins!(CannotShareACell: "type G<'a, T> = ", $guard, "; fn f(g: G<'static, ";
@@ -69,6 +69,10 @@ guards! {
     arc_upgradable = "ArcRwLockUpgradableReadGuard<RawRwLock, T>": invariant, shares;
     arc_write = "ArcRwLockWriteGuard<RawRwLock, T>": invariant, shares;
 
+    like_std_mutex = "sync::MutexGuard<'a, T>": borrows, bounded, invariant, shares;
+    like_std_read = "sync::RwLockReadGuard<'a, T>": borrows, bounded, shares;
+    like_std_write = "sync::RwLockWriteGuard<'a, T>": borrows, bounded, invariant, shares;
+
     locked = "ordered::Locked<'a, T>": borrows, bounded, invariant, shares, sends;
 
     async_mutex = "future::MutexGuard<'a, T>": borrows, bounded, invariant, shares, sends;
@@ -76,6 +80,8 @@ guards! {
     async_read = "future::RwLockReadGuard<'a, T>": borrows, bounded, shares, sends;
     async_write = "future::RwLockWriteGuard<'a, T>": borrows, bounded, invariant, shares, sends;
     async_mapped_write = "future::RwLockMappedWriteGuard<'a, T>": borrows, bounded, invariant, shares, sends;
+    async_upgradable = "future::RwLockUpgradableReadGuard<'a, T>": borrows, bounded, invariant, shares, sends;
+    owned_upgradable = "future::OwnedRwLockUpgradableReadGuard<T>": invariant, shares, sends;
     owned_mutex = "future::OwnedMutexGuard<T>": invariant, shares, sends;
     owned_write = "future::OwnedRwLockWriteGuard<T>": invariant, shares, sends;
     owned_mapped_mutex = "future::OwnedMappedMutexGuard<u8, T>": invariant, remaps, shares, sends;

@@ -38,6 +38,22 @@ fn a_condvar_loses_no_notification() {
 }
 
 #[test]
+fn a_condvar_wait_that_finishes_passes_nothing_on() {
+    Model::threads(1).check(
+        || (Mutex::new(()), Condvar::new()),
+        |(mutex, condvar), _| {
+            let wait = || Box::pin(async { drop(condvar.wait(mutex.lock().await).await) });
+            let mut waits = [wait(), wait()];
+            for expected in [[false, false], [true, false]] {
+                assert_eq!(waits.each_mut().map(|it| poll(it.as_mut()).is_ready()), expected);
+                assert!(condvar.notify_one());
+            }
+        },
+        |_| (),
+    );
+}
+
+#[test]
 fn a_condvar_wait_that_is_dropped_at_any_step_leaves_the_item_to_the_next() {
     for polls in 1..=3 {
         Model::threads(3).preemptions(1).must_reach(&["dropped", "sleep"]).check(
