@@ -20,6 +20,8 @@
 //! | requests and transactions that may fail      | `retry`                  | `retry`   |
 //! | rate limits and thundering herds             | `pace`                   | `pace`    |
 //! | finding the lock that costs most             | `stats`                  | `stats`   |
+//! | a flame graph of who makes threads wait      | `profile`                | `profile` |
+//! | finding deadlocks                            | `deadlock`               | `deadlock_detection` |
 //!
 //! Only `std` is on by default. Without it the crate is `no_std` and needs no
 //! allocator. `tokio` adds conveniences to `retry` and `pace`. `arc_lock`, `send_guard` and
@@ -44,7 +46,13 @@ mod sys;
 // Floor 1: the formulas, the records of waits, and what retries and pacing share.
 #[cfg(any(feature = "retry", feature = "pace"))]
 pub mod clock;
+#[cfg(feature = "deadlock_detection")]
+pub mod deadlock;
 mod jitter;
+#[cfg(feature = "std")]
+mod probe;
+#[cfg(feature = "profile")]
+pub mod profile;
 #[cfg(any(feature = "retry", feature = "pace"))]
 mod setting;
 #[cfg(feature = "stats")]

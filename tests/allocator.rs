@@ -48,6 +48,8 @@ unsafe impl GlobalAlloc for Locked {
 
 #[test]
 fn a_contended_lock_guards_the_allocator() {
+    #[cfg(feature = "profile")]
+    breakstep::profile::start().unwrap();
     let before = *ALLOCATOR.0.lock();
     on_threads(16, |_| (0..10_000).for_each(|item| drop(std::hint::black_box(Box::new(item)))));
     assert!(*ALLOCATOR.0.lock() - before >= 160_000);
@@ -56,6 +58,12 @@ fn a_contended_lock_guards_the_allocator() {
         site.location.is_some_and(|at| at.file() == file!() && at.line() < line!())
             && site.tickets > 0
     }));
+    #[cfg(feature = "profile")]
+    assert_ne!(breakstep::profile::snapshot().stacks, []);
+    #[cfg(feature = "deadlock_detection")]
+    on_threads(8, |_| {
+        (0..200).for_each(|_| assert!(breakstep::deadlock::check_deadlock().is_empty()))
+    });
 }
 
 for_each_policy!(waiting_allocates_nothing);

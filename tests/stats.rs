@@ -127,7 +127,7 @@ fn waits_are_counted_and_timed_and_sorted_by_time_lost() {
     assert!(snapshot.sites.is_sorted_by(|a, b| a.total >= b.total));
     let table = snapshot.to_string();
     let row = table.lines().find(|row| row.ends_with(&location.unwrap().to_string())).unwrap();
-    assert_eq!(row.split_whitespace().nth(2), Some("3"));
+    assert_eq!(row.split_whitespace().nth(3), Some("3"));
 }
 
 #[test]
@@ -159,6 +159,33 @@ fn a_ticket_is_counted_once_for_its_wait() {
         let site = recorded!(arbiter.update(&word, Relaxed, Relaxed, spoil)).unwrap();
         assert_eq!((site.kind, site.waits, site.tickets), (Kind::Arbiter, tickets + 1, tickets));
     }
+}
+
+#[test]
+fn a_wait_that_is_going_on_has_its_time_and_its_share() {
+    let _table = TABLE.read();
+    let mutex = Mutex::new(());
+    let guard = mutex.lock();
+    std::thread::scope(|scope| {
+        let (waiter, line) = (scope.spawn(|| drop(mutex.lock())), line!());
+        eventually(|| site_at(line).is_some_and(|it| it.waiting == 1 && it.worst > BRIEF * 5));
+        let (site, snapshot) = (site_at(line).unwrap(), stats::snapshot());
+        assert!(site.total >= site.worst && site.total <= snapshot.elapsed);
+        assert!((f64::MIN_POSITIVE..=1.0).contains(&snapshot.share(&site)));
+        drop(guard);
+        waiter.join().unwrap();
+        let ended = site_at(line).unwrap();
+        assert!((ended.waits, ended.waiting) == (1, 0) && ended.total > BRIEF * 5);
+    });
+}
+
+#[test]
+fn waits_on_a_condvar_are_listed_apart() {
+    let _table = TABLE.read();
+    let (mutex, condvar) = (breakstep::sync::Mutex::new(()), breakstep::sync::Condvar::new());
+    assert_eq!(recorded!(condvar.wait_timeout(mutex.lock().unwrap(), BRIEF)), None);
+    let [site] = &stats::snapshot().condvar_sites[..] else { panic!("there is not one site") };
+    assert_eq!((site.kind, site.waits, site.location.unwrap().file()), (Kind::Condvar, 1, file!()));
 }
 
 #[test]

@@ -26,6 +26,7 @@ shipped! {
     ordered = "../../src/ordered/mod.rs";
     pace = "../../src/pace/mod.rs";
     retry = "../../src/retry/mod.rs";
+    probe = "../../src/probe.rs";
     rwlock = "../../src/rwlock/mod.rs";
     setting = "../../src/setting.rs";
     shard = "../../src/shard.rs";

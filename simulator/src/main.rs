@@ -25,6 +25,7 @@ shipped! {
     condvar = "../../src/condvar/mod.rs";
     jitter = "../../src/jitter.rs";
     mutex = "../../src/mutex/mod.rs";
+    probe = "../../src/probe.rs";
     rwlock = "../../src/rwlock/mod.rs";
     stand_in = "../../src/stand_in/mod.rs";
     stats = "../../src/stats/mod.rs";

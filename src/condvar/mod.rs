@@ -8,6 +8,7 @@ use core::time::Duration;
 use std::time::Instant;
 
 use crate::mutex::{Guard, Policy, RawMutex};
+use crate::probe::{self, Access, Call, Want};
 use crate::sys::abort_on_unwind;
 use crate::wait;
 
@@ -17,6 +18,23 @@ type Sleepers = crate::stand_in::Sleepers<protocol::Sleepers>;
 /// `lock_api`. It has no spurious wake-ups.
 pub struct RawCondvar<P>(Sleepers, PhantomData<fn() -> P>);
 
+impl<P: Policy> RawCondvar<P> {
+    /// Returns whether it was notified.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds `mutex`.
+    #[track_caller]
+    pub(crate) unsafe fn wait_with(&self, mutex: &RawMutex<P>, deadline: Option<Instant>) -> bool {
+        probe::releases(&mutex.0, Access::Exclusive);
+        // SAFETY: the caller's promise.
+        let wait = || abort_on_unwind(|| unsafe { self.0.wait_until(&mutex.0, deadline) });
+        let is_notified = Call::on(self).waits(Want::Notification, deadline, wait);
+        Call::on(&mutex.0).holds(Access::Exclusive);
+        is_notified
+    }
+}
+
 // SAFETY: a waiter is in the queue before it unlocks, and holds the mutex again
 // on every return. Guards carry no state, and a panic aborts.
 unsafe impl<P: Policy> lock_api::RawCondvar for RawCondvar<P> {
@@ -24,9 +42,10 @@ unsafe impl<P: Policy> lock_api::RawCondvar for RawCondvar<P> {
 
     type RawMutex = RawMutex<P>;
 
+    #[track_caller]
     unsafe fn wait(&self, mutex: &RawMutex<P>, _: &mut Guard) {
         // SAFETY: the caller holds the mutex.
-        abort_on_unwind(|| unsafe { self.0.wait_until(&mutex.0, None) });
+        unsafe { self.wait_with(mutex, None) };
     }
 
     #[inline]
@@ -46,9 +65,10 @@ unsafe impl<P: Policy> lock_api::RawCondvarTimed for RawCondvar<P> {
         wait::deadline_after(*timeout)
     }
 
+    #[track_caller]
     unsafe fn wait_until(&self, mutex: &RawMutex<P>, _: &mut Guard, deadline: &Instant) -> bool {
         // SAFETY: the caller holds the mutex.
-        !abort_on_unwind(|| unsafe { self.0.wait_until(&mutex.0, Some(*deadline)) })
+        !unsafe { self.wait_with(mutex, Some(*deadline)) }
     }
 }
 

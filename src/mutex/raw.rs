@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::Lock;
 use super::policy::Policy;
-use crate::stats::{Caller, Kind};
+use crate::probe::{self, Access, Call, Want};
 use crate::sys;
 use crate::wait::deadline_after;
 
@@ -30,12 +30,24 @@ impl<P: Policy> Lock<P> {
     #[track_caller]
     pub(crate) fn lock_until(
         &self,
-        kind: Kind,
+        (want, access): (Want<'_>, Access),
         deadline: impl FnOnce() -> Option<Instant>,
     ) -> bool {
-        self.lock_at_once() || Caller::get().waits(kind, || self.lock_contended(false, deadline()))
+        let (call, is_free) = (Call::on(self), self.lock_at_once());
+        let wait = |until| call.waits(want, until, || self.lock_contended(false, until));
+        call.holds_if(is_free || wait(deadline()), access)
+    }
+
+    /// Gets the lock back for a guard that lives on.
+    #[track_caller]
+    pub(crate) fn lock_again(&self, (want, access): (Want<'_>, Access)) {
+        let call = Call::on(self);
+        call.waits(want, None, || sys::abort_on_unwind(|| self.lock()));
+        call.holds(access);
     }
 }
+
+const AS_MUTEX: (Want<'_>, Access) = (Want::Mutex, Access::Exclusive);
 
 // SAFETY: only the thread that moves the state to `HELD` gets a guard, with
 // Acquire; only it moves the state on, with Release. Waiters borrow the lock,
@@ -48,17 +60,19 @@ unsafe impl<P: Policy> lock_api::RawMutex for RawMutex<P> {
     #[inline]
     #[track_caller]
     fn lock(&self) -> Guard {
-        self.0.lock_until(Kind::Mutex, || None);
+        self.0.lock_until(AS_MUTEX, || None);
         Guard::new()
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock(&self) -> Option<Guard> {
-        self.0.try_lock().then(Guard::new)
+        Call::on(&self.0).holds_if(self.0.try_lock(), Access::Exclusive).then(Guard::new)
     }
 
     #[inline]
     unsafe fn unlock(&self, _: Guard) {
+        probe::releases(&self.0, Access::Exclusive);
         // SAFETY: the caller holds the lock.
         unsafe { self.0.unlock() }
     }
@@ -73,6 +87,7 @@ unsafe impl<P: Policy> lock_api::RawMutex for RawMutex<P> {
 unsafe impl<P: Policy> lock_api::RawMutexFair for RawMutex<P> {
     #[inline]
     unsafe fn unlock_fair(&self, _: Guard) {
+        probe::releases(&self.0, Access::Exclusive);
         // SAFETY: the caller holds the lock.
         unsafe { self.0.unlock_fair() }
     }
@@ -82,8 +97,8 @@ unsafe impl<P: Policy> lock_api::RawMutexFair for RawMutex<P> {
     unsafe fn bump(&self, _: &mut Guard) {
         if self.0.is_awaited() {
             // SAFETY: the caller holds the lock.
-            unsafe { self.0.unlock_fair() };
-            Caller::get().waits(Kind::Mutex, || sys::abort_on_unwind(|| self.0.lock()));
+            unsafe { self.unlock_fair(Guard::new()) };
+            self.0.lock_again(AS_MUTEX);
         }
     }
 }
@@ -96,13 +111,13 @@ unsafe impl<P: Policy> lock_api::RawMutexTimed for RawMutex<P> {
     #[inline]
     #[track_caller]
     fn try_lock_for(&self, timeout: Duration) -> Option<Guard> {
-        self.0.lock_until(Kind::Mutex, || deadline_after(timeout)).then(Guard::new)
+        self.0.lock_until(AS_MUTEX, || deadline_after(timeout)).then(Guard::new)
     }
 
     #[inline]
     #[track_caller]
     fn try_lock_until(&self, deadline: Instant) -> Option<Guard> {
-        self.0.lock_until(Kind::Mutex, || Some(deadline)).then(Guard::new)
+        self.0.lock_until(AS_MUTEX, || Some(deadline)).then(Guard::new)
     }
 }
 

@@ -38,7 +38,7 @@ use super::slots::{self, Filled, Flag, Id};
 use super::turns::Patience;
 use crate::Backoff;
 use crate::mutex::{Lock as Writers, Policy};
-use crate::stats::{Caller, Kind};
+use crate::probe::{Call, Want};
 use crate::sys::atomic::AtomicU32;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::wait::{self, Alarm, Awaited, Spin, address, has_passed};
@@ -328,28 +328,28 @@ impl Readers<'_> {
     #[inline]
     pub(super) fn upgrade<P: Policy>(
         self,
-        caller: Caller,
+        call: Call,
         deadline: impl FnOnce() -> Option<Instant>,
     ) -> bool {
-        self.try_begin_write_if_idle() || self.drain::<P>(caller, deadline())
+        self.try_begin_write_if_idle() || self.drain::<P>(call, deadline())
     }
 
     #[inline(never)]
-    fn drain<P: Policy>(self, caller: Caller, deadline: Option<Instant>) -> bool {
+    fn drain<P: Policy>(self, call: Call, deadline: Option<Instant>) -> bool {
         self.note_drain();
         if P::TURN.is_some()
             && self.id.has(Flag::ReadersAreOwed, Relaxed)
             && deadline.is_none()
             && !self.is_draining()
         {
-            caller.waits(Kind::Write, || self.stand_back::<P>());
+            call.waits(Want::Readers, None, || self.stand_back::<P>());
         }
         let attempt = || self.try_begin_write_if_drained();
         let wait = || {
             Spin::new(Awaited::Unlock, SPIN_NANOS, 0).until(deadline, attempt)
                 || address::sleep_until(self.address(), Alarm::new(), deadline, attempt)
         };
-        self.upgrade_in(DRAINING, || attempt() || caller.waits(Kind::Write, wait))
+        self.upgrade_in(DRAINING, || attempt() || call.waits(Want::Readers, deadline, wait))
     }
 
     fn upgrade_in(self, mode: u32, begin_write: impl FnOnce() -> bool) -> bool {

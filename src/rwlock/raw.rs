@@ -9,12 +9,15 @@ use lock_api::{RawRwLockDowngrade, RawRwLockFair, RawRwLockUpgrade, RawRwLockUpg
 use super::protocol;
 use super::slots::Id;
 use crate::mutex::{self, Adaptive, Guard, Policy};
-use crate::stats::{Caller, Kind};
+use crate::probe::Access::{self, Exclusive, Shared, Upgradable};
+use crate::probe::{self, Call, Want};
 use crate::sys::abort_on_unwind;
 use crate::sys::atomic::AtomicU32;
 use crate::wait::deadline_after;
 
 type Readers<'a> = crate::stand_in::Readers<protocol::Readers<'a>>;
+
+const AS_UPGRADABLE: (Want<'_>, Access) = (Want::Writers, Upgradable);
 
 /// The 16-byte lock of an [`RwLock`](crate::RwLock), without the data.
 ///
@@ -54,48 +57,74 @@ impl<const RECURSIVE: bool, P: Policy> RawRwLock<RECURSIVE, P> {
         self.mutex.is_awaited() || self.readers().has_waiters()
     }
 
+    /// The diagnostic features know this lock by the address of its mutex.
+    #[inline(always)]
+    #[track_caller]
+    fn call(&self) -> Call {
+        Call::on(&self.mutex)
+    }
+
     #[inline(always)]
     #[track_caller]
     fn read_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
-        let wait = || self.read_contended(deadline());
-        (self.readers().try_read(RECURSIVE, true) || Caller::get().waits(Kind::Read, wait))
-            .then(Guard::new)
+        let call = self.call();
+        let has_lock =
+            self.readers().try_read(RECURSIVE, true) || self.read_contended(call, deadline());
+        call.holds_if(has_lock, Shared).then(Guard::new)
     }
 
     #[cold]
-    fn read_contended(&self, deadline: Option<Instant>) -> bool {
-        self.readers().read_contended(RECURSIVE, &self.mutex, deadline)
+    fn read_contended(&self, call: Call, deadline: Option<Instant>) -> bool {
+        let count_shut_out =
+            || (!RECURSIVE && self.readers().is_draining()).then(|| self.readers().count_tickets());
+        let wait = || self.readers().read_contended(RECURSIVE, &self.mutex, deadline);
+        call.waits(Want::Read(&count_shut_out), deadline, wait)
     }
 
     #[inline]
     #[track_caller]
     fn write_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<Guard> {
-        if self.mutex.lock_at_once() {
-            return self.write_or_unlock(self.readers().upgrade::<P>(Caller::get(), deadline));
+        match self.mutex.lock_at_once() {
+            true => self
+                .write_or_unlock(self.call(), |call| self.readers().upgrade::<P>(call, deadline)),
+            false => self.write_contended(self.call(), deadline()),
         }
-        Caller::get().waits(Kind::Write, || self.write_contended(deadline()))
     }
 
     #[cold]
-    fn write_contended(&self, deadline: Option<Instant>) -> Option<Guard> {
-        self.mutex.lock_contended(true, deadline).then_some(())?;
-        self.write_or_unlock(self.readers().upgrade::<P>(Caller::UNRECORDED, || deadline))
+    fn write_contended(&self, call: Call, deadline: Option<Instant>) -> Option<Guard> {
+        call.waits(Want::Writers, deadline, || {
+            self.mutex.lock_contended(true, deadline).then_some(())?;
+            self.write_or_unlock(call.inner(), |call| {
+                self.readers().upgrade::<P>(call, || deadline)
+            })
+        })
     }
 
-    /// The caller holds the mutex.
+    /// The caller has just locked the mutex.
     #[inline]
-    fn write_or_unlock(&self, is_writing: bool) -> Option<Guard> {
-        if !is_writing {
+    fn write_or_unlock(&self, call: Call, begin_write: impl FnOnce(Call) -> bool) -> Option<Guard> {
+        call.holds(Upgradable);
+        let writing = self.upgraded_if(begin_write(call)).ok();
+        if writing.is_none() {
             // SAFETY: see above.
-            unsafe { self.mutex.unlock() };
+            unsafe { self.unlock_upgradable(Guard::new()) };
         }
-        is_writing.then(Guard::new)
+        writing
+    }
+
+    #[inline]
+    fn upgraded_if(&self, is_writing: bool) -> Result<Guard, Guard> {
+        if is_writing {
+            probe::changes(&self.mutex, Upgradable, Exclusive);
+        }
+        is_writing.then(Guard::new).ok_or_else(Guard::new)
     }
 
     #[inline]
     #[track_caller]
     fn upgrade_until(&self, deadline: impl FnOnce() -> Option<Instant>) -> Result<Guard, Guard> {
-        self.readers().upgrade::<P>(Caller::get(), deadline).then(Guard::new).ok_or_else(Guard::new)
+        self.upgraded_if(self.readers().upgrade::<P>(self.call(), deadline))
     }
 
     /// Unlocks the mutex fairly. If a writer is next, no new reader gets in before it.
@@ -131,12 +160,14 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock_shared(&self) -> Option<Guard> {
-        self.readers().try_read(RECURSIVE, false).then(Guard::new)
+        self.call().holds_if(self.readers().try_read(RECURSIVE, false), Shared).then(Guard::new)
     }
 
     #[inline]
     unsafe fn unlock_shared(&self, _: Guard) {
+        probe::releases(&self.mutex, Shared);
         // SAFETY: the caller has a read lock.
         unsafe { self.readers().unlock_read() }
     }
@@ -149,14 +180,16 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock_exclusive(&self) -> Option<Guard> {
         // Taking the mutex in vain could make another thread's `try_upgradable_read` fail.
         (!self.is_locked() && self.mutex.try_lock()).then_some(())?;
-        self.write_or_unlock(self.readers().try_upgrade())
+        self.write_or_unlock(self.call(), |_| self.readers().try_upgrade())
     }
 
     #[inline(always)]
     unsafe fn unlock_exclusive(&self, _: Guard) {
+        probe::releases(&self.mutex, Exclusive);
         // SAFETY: the caller is writing, and so holds the mutex.
         unsafe { self.readers().end_write(false, Some(&self.mutex), || self.mutex.unlock()) }
     }
@@ -174,6 +207,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLock for RawRwLock<
 unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURSIVE, P> {
     #[inline]
     unsafe fn unlock_shared_fair(&self, _: Guard) {
+        probe::releases(&self.mutex, Shared);
         // SAFETY: the caller has a read lock. A writer that waits for it cannot be overtaken.
         unsafe { self.readers().unlock_read() }
     }
@@ -185,6 +219,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
             if !self.is_awaited() {
                 return lock_api::RawRwLock::unlock_exclusive(self, guard);
             }
+            probe::releases(&self.mutex, Exclusive);
             self.readers().end_write_and_close();
             self.hand_over();
         }
@@ -195,9 +230,9 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
     unsafe fn bump_shared(&self, _: &mut Guard) {
         if self.readers().is_draining() {
             // SAFETY: the caller has a read lock.
-            unsafe { self.readers().unlock_read() };
-            let relock = || abort_on_unwind(|| self.read_contended(None));
-            Caller::get().waits(Kind::Read, relock);
+            unsafe { self.unlock_shared_fair(Guard::new()) };
+            let call = self.call();
+            call.holds_if(abort_on_unwind(|| self.read_contended(call, None)), Shared);
         }
     }
 
@@ -207,7 +242,8 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
         if self.is_awaited() {
             // SAFETY: the caller is writing.
             unsafe { self.unlock_exclusive_fair(Guard::new()) };
-            Caller::get().waits(Kind::Write, || abort_on_unwind(|| self.write_contended(None)));
+            let call = self.call();
+            abort_on_unwind(|| self.write_contended(call, None));
         }
     }
 }
@@ -216,6 +252,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockFair for RawRwLock<RECURS
 unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockDowngrade for RawRwLock<RECURSIVE, P> {
     #[inline]
     unsafe fn downgrade(&self, _: Guard) -> Guard {
+        probe::changes(&self.mutex, Exclusive, Shared);
         // SAFETY: the caller is writing, and so holds the mutex.
         unsafe { self.readers().end_write::<P>(true, None, || self.mutex.unlock()) };
         Guard::new()
@@ -259,17 +296,19 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgrade for RawRwLock<REC
     #[inline]
     #[track_caller]
     fn lock_upgradable(&self) -> Guard {
-        self.mutex.lock_until(Kind::Write, || None);
+        self.mutex.lock_until(AS_UPGRADABLE, || None);
         Guard::new()
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock_upgradable(&self) -> Option<Guard> {
-        self.mutex.try_lock().then(Guard::new)
+        self.call().holds_if(self.mutex.try_lock(), Upgradable).then(Guard::new)
     }
 
     #[inline]
     unsafe fn unlock_upgradable(&self, _: Guard) {
+        probe::releases(&self.mutex, Upgradable);
         // SAFETY: the caller holds the mutex.
         unsafe { self.mutex.unlock() }
     }
@@ -277,13 +316,13 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgrade for RawRwLock<REC
     #[inline]
     #[track_caller]
     unsafe fn upgrade(&self, guard: Guard) -> Guard {
-        self.readers().upgrade::<P>(Caller::get(), || None);
+        _ = self.upgrade_until(|| None);
         guard
     }
 
     #[inline]
-    unsafe fn try_upgrade(&self, guard: Guard) -> Result<Guard, Guard> {
-        if self.readers().try_upgrade() { Ok(guard) } else { Err(guard) }
+    unsafe fn try_upgrade(&self, _: Guard) -> Result<Guard, Guard> {
+        self.upgraded_if(self.readers().try_upgrade())
     }
 }
 
@@ -291,6 +330,7 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgrade for RawRwLock<REC
 unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgradeFair for RawRwLock<RECURSIVE, P> {
     #[inline]
     unsafe fn unlock_upgradable_fair(&self, _: Guard) {
+        probe::releases(&self.mutex, Upgradable);
         // SAFETY: the caller holds the mutex.
         unsafe { if self.mutex.is_awaited() { self.hand_over() } else { self.mutex.unlock() } }
     }
@@ -300,8 +340,8 @@ unsafe impl<const RECURSIVE: bool, P: Policy> RawRwLockUpgradeFair for RawRwLock
     unsafe fn bump_upgradable(&self, _: &mut Guard) {
         if self.mutex.is_awaited() {
             // SAFETY: the caller holds the mutex.
-            unsafe { self.hand_over() };
-            Caller::get().waits(Kind::Write, || abort_on_unwind(|| self.mutex.lock()));
+            unsafe { self.unlock_upgradable_fair(Guard::new()) };
+            self.mutex.lock_again(AS_UPGRADABLE);
         }
     }
 }
@@ -311,14 +351,18 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeDowngrad
     for RawRwLock<RECURSIVE, P>
 {
     #[inline]
+    #[track_caller]
     unsafe fn downgrade_upgradable(&self, guard: Guard) -> Guard {
+        probe::releases(&self.mutex, Upgradable);
         // SAFETY: the caller is an upgradable reader.
         self.readers().downgrade(|| unsafe { self.mutex.unlock() });
+        self.call().holds(Shared);
         guard
     }
 
     #[inline]
     unsafe fn downgrade_to_upgradable(&self, guard: Guard) -> Guard {
+        probe::changes(&self.mutex, Exclusive, Upgradable);
         // SAFETY: the caller is writing.
         unsafe { self.readers().end_write::<P>(false, None, || ()) };
         guard
@@ -332,13 +376,13 @@ unsafe impl<const RECURSIVE: bool, P: Policy> lock_api::RawRwLockUpgradeTimed
     #[inline]
     #[track_caller]
     fn try_lock_upgradable_for(&self, timeout: Duration) -> Option<Guard> {
-        self.mutex.lock_until(Kind::Write, || deadline_after(timeout)).then(Guard::new)
+        self.mutex.lock_until(AS_UPGRADABLE, || deadline_after(timeout)).then(Guard::new)
     }
 
     #[inline]
     #[track_caller]
     fn try_lock_upgradable_until(&self, deadline: Instant) -> Option<Guard> {
-        self.mutex.lock_until(Kind::Write, || Some(deadline)).then(Guard::new)
+        self.mutex.lock_until(AS_UPGRADABLE, || Some(deadline)).then(Guard::new)
     }
 
     #[inline]

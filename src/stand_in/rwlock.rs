@@ -17,7 +17,7 @@ use std::vec::Vec;
 
 use super::mutex::{self, time_out};
 use crate::mutex::Lock as Writers;
-use crate::stats::Caller;
+use crate::probe::Call;
 use crate::sys::checker::{self, Checkpoint, PerExecution};
 
 /// Readers that only a longer timeout than this would set free count as deadlocked.
@@ -162,7 +162,7 @@ impl<Real> Readers<Real> {
     }
 
     #[allow(clippy::extra_unused_type_parameters, reason = "it has the signature of the real one")]
-    pub(crate) fn upgrade<P>(&self, _: Caller, deadline: impl FnOnce() -> Option<Instant>) -> bool {
+    pub(crate) fn upgrade<P>(&self, _: Call, deadline: impl FnOnce() -> Option<Instant>) -> bool {
         let deadline = deadline();
         let is_long = deadline.is_some_and(|at| at > Instant::now() + LONGEST_STALL);
         let stalls_readers = || is_long && self.state().waiting_readers.get() > 0;

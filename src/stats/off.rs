@@ -1,18 +1,6 @@
 //! Without the feature, nothing is recorded and nothing takes up room.
 
-use super::Kind;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Caller;
-
-impl Caller {
-    pub(crate) const UNRECORDED: Self = Self;
-
-    #[inline(always)]
-    pub(crate) fn get() -> Self {
-        Self
-    }
-}
+use super::{Caller, Kind};
 
 pub(crate) struct Wait;
 

@@ -4,6 +4,7 @@
 
 use core::panic::Location;
 use core::ptr;
+use core::time::Duration;
 
 use super::Kind;
 use crate::sys::atomic::Ordering::Relaxed;
@@ -17,7 +18,10 @@ const MOST_PROBES: usize = 64;
 const SHARDS: usize = 4;
 
 /// Every kind, in order of its number.
-const KINDS: [Kind; 5] = [Kind::Mutex, Kind::Read, Kind::Write, Kind::Async, Kind::Arbiter];
+const KINDS: [Kind; 6] =
+    [Kind::Mutex, Kind::Read, Kind::Write, Kind::Async, Kind::Arbiter, Kind::Condvar];
+/// So many low bits of [`Tally::sleepers`] hold a count. The rest wrap after 25 days of waiting.
+const COUNT_BITS: u32 = 22;
 
 /// The location of each entry, or null.
 static LOCATIONS: [AtomicPtr<Location<'static>>; SITES] =
@@ -27,26 +31,44 @@ static KIND_NUMBERS: [AtomicU8; SITES] = [const { AtomicU8::new(0) }; _];
 /// One for each entry, and then one for each kind at all the other sites.
 static TALLIES: [[Tally; SITES + KINDS.len()]; SHARDS] = [const { [const { Tally::new() }; _] }; _];
 
-#[repr(align(32))] // None straddles two cache lines.
+#[repr(align(64))] // None straddles two cache lines.
 pub(super) struct Tally {
     pub(super) waits: AtomicU64,
     pub(super) tickets: AtomicU64,
     pub(super) total_nanos: AtomicU64,
     pub(super) worst_nanos: AtomicU64,
+    /// How many waits are going on, and the sum of their starts. In one word, the two always agree.
+    sleepers: AtomicU64,
 }
 
 impl Tally {
     const fn new() -> Self {
-        let [waits, tickets, total_nanos, worst_nanos] = [const { AtomicU64::new(0) }; _];
-        Self { waits, tickets, total_nanos, worst_nanos }
+        let [waits, tickets, total_nanos, worst_nanos, sleepers] = [const { AtomicU64::new(0) }; _];
+        Self { waits, tickets, total_nanos, worst_nanos, sleepers }
     }
 
     pub(super) fn count_wait(&self) {
         self.waits.fetch_add(1, Relaxed);
     }
 
-    pub(super) fn count_ticket(&self) {
+    pub(super) fn begin_sleep(&self, micros: u64) {
         self.tickets.fetch_add(1, Relaxed);
+        self.sleepers.fetch_add(micros << COUNT_BITS | 1, Relaxed);
+    }
+
+    pub(super) fn end_sleep(&self, began: u64) {
+        self.sleepers.fetch_sub(began << COUNT_BITS | 1, Relaxed);
+    }
+
+    /// How many waits are going on, and how long they have taken in all. It asks for the time
+    /// afterwards, so that none has begun later.
+    pub(super) fn sleepers(&self, now: impl FnOnce() -> u64) -> (u64, Duration) {
+        let word = self.sleepers.load(Relaxed);
+        let count = word % (1 << COUNT_BITS);
+        let ends = if count > 0 { now().wrapping_mul(count) << COUNT_BITS | count } else { word };
+        // Each start has been rounded, and another CPU's clock may be a little ahead.
+        let micros = ends.wrapping_sub(word).cast_signed().max(0) >> COUNT_BITS;
+        (count, Duration::from_micros(micros as u64))
     }
 
     #[inline]

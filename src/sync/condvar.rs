@@ -4,15 +4,17 @@ use core::time::Duration;
 use std::sync::{LockResult, PoisonError};
 use std::time::Instant;
 
+use lock_api::RawCondvar as _;
+
 use super::MutexGuard;
+use crate::RawCondvar;
 use crate::wait::{deadline_after, has_passed};
 
 /// A [`crate::Condvar`] with the interface of [`std::sync::Condvar`].
 ///
 /// Each wait unlocks the mutex, and has locked it again when it returns. If the mutex is poisoned
 /// by then, the result is in the error.
-#[derive(Default)]
-pub struct Condvar(crate::Condvar);
+pub struct Condvar(RawCondvar);
 
 /// Says whether a wait on a [`Condvar`] ended because its time was up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +32,7 @@ impl Condvar {
     /// Makes a condition variable with no waiters.
     #[must_use]
     pub const fn new() -> Self {
-        Self(crate::Condvar::new())
+        Self(RawCondvar::INIT)
     }
 
     /// Wakes the thread that has waited longest, if there is one.
@@ -46,12 +48,15 @@ impl Condvar {
     }
 
     /// Waits for a notification.
+    #[track_caller]
     pub fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> LockResult<MutexGuard<'a, T>> {
-        let (guard, _) = self.wait_until(guard, None).unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: as in `wait_until`.
+        unsafe { self.0.wait_with(guard.raw(), None) };
         guard.poison().check(guard)
     }
 
     /// Waits for as long as `condition` returns `true`.
+    #[track_caller]
     pub fn wait_while<'a, T, F: FnMut(&mut T) -> bool>(
         &self,
         mut guard: MutexGuard<'a, T>,
@@ -64,6 +69,7 @@ impl Condvar {
     }
 
     /// Waits for a notification, or until `timeout` has passed.
+    #[track_caller]
     pub fn wait_timeout<'a, T>(
         &self,
         guard: MutexGuard<'a, T>,
@@ -74,6 +80,7 @@ impl Condvar {
 
     /// Waits for as long as `condition` returns `true`. It times out only if that is still so
     /// once `timeout` has passed.
+    #[track_caller]
     pub fn wait_timeout_while<'a, T, F: FnMut(&mut T) -> bool>(
         &self,
         mut guard: MutexGuard<'a, T>,
@@ -93,6 +100,7 @@ impl Condvar {
 
     /// Like [`wait_timeout`](Self::wait_timeout), but the flag is `false` if it timed out.
     #[deprecated = "use `wait_timeout`, as in std"]
+    #[track_caller]
     pub fn wait_timeout_ms<'a, T>(
         &self,
         guard: MutexGuard<'a, T>,
@@ -103,19 +111,21 @@ impl Condvar {
         guard.poison().check((guard, !result.timed_out()))
     }
 
+    #[track_caller]
     fn wait_until<'a, T>(
         &self,
-        mut guard: MutexGuard<'a, T>,
+        guard: MutexGuard<'a, T>,
         deadline: Option<Instant>,
     ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
-        let timed_out = guard.lend(|inner| match deadline {
-            Some(deadline) => self.0.wait_until(inner, deadline).timed_out(),
-            None => {
-                self.0.wait(inner);
-                false
-            }
-        });
-        guard.poison().check((guard, WaitTimeoutResult(timed_out)))
+        // SAFETY: the guard shows that we hold the mutex, as we do again on return.
+        let is_notified = unsafe { self.0.wait_with(guard.raw(), deadline) };
+        guard.poison().check((guard, WaitTimeoutResult(!is_notified)))
+    }
+}
+
+impl Default for Condvar {
+    fn default() -> Self {
+        Self::new()
     }
 }
 

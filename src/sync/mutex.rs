@@ -1,6 +1,6 @@
 use core::fmt;
 use core::marker::PhantomData;
-use core::mem::{self, ManuallyDrop};
+use core::mem;
 use core::ops::Deref;
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
@@ -34,6 +34,7 @@ impl<T: ?Sized> Mutex<T> {
 
     /// Like [`lock`](Self::lock), but fails with `WouldBlock` if the lock is held or reserved.
     #[inline]
+    #[track_caller]
     pub fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
         Ok(self.wrap(self.lock.try_lock().ok_or(TryLockError::WouldBlock)?)?)
     }
@@ -50,10 +51,8 @@ impl<'a, T> MutexGuard<'a, T> {
         &self.owner.poison
     }
 
-    /// Lends `wait` an inner guard.
-    pub(super) fn lend<R>(&mut self, wait: impl FnOnce(&mut crate::MutexGuard<'a, T>) -> R) -> R {
-        // SAFETY: this guard holds the lock, and is borrowed until the inner one has been forgotten.
-        let inner = unsafe { self.owner.lock.make_guard_unchecked(Default::default()) };
-        wait(&mut ManuallyDrop::new(inner))
+    pub(super) fn raw(&self) -> &'a crate::RawMutex {
+        // SAFETY: unlocking through it is unsafe in turn.
+        unsafe { self.owner.lock.raw() }
     }
 }

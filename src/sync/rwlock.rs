@@ -57,6 +57,7 @@ impl<T: ?Sized> RwLock<T> {
 
     /// Like [`read`](Self::read), but fails with `WouldBlock` if a writer keeps readers out.
     #[inline]
+    #[track_caller]
     pub fn try_read(&self) -> TryLockResult<RwLockReadGuard<'_, T>> {
         let guard = self.lock.try_read().ok_or(TryLockError::WouldBlock)?;
         Ok(self.poison.check(RwLockReadGuard::new(guard))?)
@@ -71,6 +72,7 @@ impl<T: ?Sized> RwLock<T> {
 
     /// Like [`write`](Self::write), but fails with `WouldBlock` if the lock is held or reserved.
     #[inline]
+    #[track_caller]
     pub fn try_write(&self) -> TryLockResult<RwLockWriteGuard<'_, T>> {
         Ok(self.wrap(self.lock.try_write().ok_or(TryLockError::WouldBlock)?)?)
     }

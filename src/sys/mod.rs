@@ -19,6 +19,8 @@ mod pause;
 #[cfg(all(feature = "std", any(not(target_os = "linux"), breakstep_portable)))]
 mod portable;
 mod random;
+#[cfg(any(feature = "profile", feature = "deadlock_detection"))]
+pub(crate) mod stack;
 #[cfg(feature = "std")]
 mod table;
 #[cfg(feature = "std")]
@@ -35,6 +37,7 @@ pub(crate) mod atomic {
             feature = "future",
             feature = "ordered",
             feature = "pace",
+            feature = "profile",
             feature = "shard",
             feature = "stats"
         ),

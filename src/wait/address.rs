@@ -32,7 +32,8 @@ pub(crate) fn sleep_until(
         let announced = word.fetch_or(ASLEEP, SeqCst) | ASLEEP;
         let sight = alarm.watch(|| is_over().into());
         alarm.sleep(sight, deadline, |until| {
-            futex::wait(word, announced, until);
+            crate::stats::note_ticket();
+            crate::probe::sleep(word, announced, until);
             word.load(Relaxed) != announced
         });
         has_ended = sight == super::Sight::Over || is_over();

@@ -57,7 +57,7 @@ impl Signal {
         while self.0.compare_exchange(LOWERED, OWNER_ASLEEP, Relaxed, Relaxed) != Err(RAISED)
             && !has_passed(deadline)
         {
-            futex::wait(&self.0, OWNER_ASLEEP, deadline);
+            crate::probe::sleep(&self.0, OWNER_ASLEEP, deadline);
         }
         self.lower()
     }

@@ -33,6 +33,7 @@ impl Condvar {
         self.0.notify_all()
     }
 
+    #[track_caller]
     fn wait_once<T: ?Sized>(
         &self,
         guard: &mut MutexGuard<'_, T>,
@@ -51,6 +52,7 @@ impl Condvar {
         WaitTimeoutResult(false)
     }
 
+    #[track_caller]
     fn wait_as_long_as<T: ?Sized>(
         &self,
         guard: &mut MutexGuard<'_, T>,
@@ -64,10 +66,12 @@ impl Condvar {
         result
     }
 
+    #[track_caller]
     pub fn wait<T: ?Sized>(&self, guard: &mut MutexGuard<'_, T>) {
         self.wait_once(guard, None);
     }
 
+    #[track_caller]
     pub fn wait_until<T: ?Sized>(
         &self,
         guard: &mut MutexGuard<'_, T>,
@@ -76,6 +80,7 @@ impl Condvar {
         self.wait_once(guard, Some(deadline))
     }
 
+    #[track_caller]
     pub fn wait_for<T: ?Sized>(
         &self,
         guard: &mut MutexGuard<'_, T>,
@@ -84,6 +89,7 @@ impl Condvar {
         self.wait_once(guard, Instant::now().checked_add(timeout))
     }
 
+    #[track_caller]
     pub fn wait_while<T: ?Sized, F: FnMut(&mut T) -> bool>(
         &self,
         guard: &mut MutexGuard<'_, T>,
@@ -92,6 +98,7 @@ impl Condvar {
         self.wait_as_long_as(guard, condition, None);
     }
 
+    #[track_caller]
     pub fn wait_while_until<T: ?Sized, F: FnMut(&mut T) -> bool>(
         &self,
         guard: &mut MutexGuard<'_, T>,
@@ -101,6 +108,7 @@ impl Condvar {
         self.wait_as_long_as(guard, condition, Some(deadline))
     }
 
+    #[track_caller]
     pub fn wait_while_for<T: ?Sized, F: FnMut(&mut T) -> bool>(
         &self,
         guard: &mut MutexGuard<'_, T>,

@@ -1,14 +1,14 @@
 //! The interface of parking_lot 0.11 and 0.12 on breakstep's locks. See `docs/migration.md` in breakstep.
 
-#[cfg(feature = "deadlock_detection")]
-compile_error!(
-    "breakstep has no deadlock detection. Turn off parking_lot's `deadlock_detection` feature \
-     (`cargo tree -e features -i parking_lot` shows what turns it on), or remove the [patch]."
-);
-
 mod condvar;
+#[cfg(feature = "numbered_threads")]
+pub mod deadlock;
 mod raw;
 
+#[cfg(all(feature = "deadlock_detection", not(feature = "numbered_threads")))]
+pub use breakstep::deadlock;
+#[cfg(feature = "profile")]
+pub use breakstep::profile;
 #[cfg(feature = "stats")]
 pub use breakstep::stats;
 pub use breakstep::{Once, OnceState};

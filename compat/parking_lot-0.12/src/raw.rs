@@ -42,6 +42,7 @@ macro_rules! forward {
     };
     (@tries $name:ident) => {
         #[inline]
+        #[track_caller]
         fn $name(&self) -> bool {
             self.0.$name().is_some()
         }
@@ -153,6 +154,7 @@ unsafe impl lock_api::RawRwLockRecursive for RawRwLock {
     }
 
     #[inline]
+    #[track_caller]
     fn try_lock_shared_recursive(&self) -> bool {
         self.0.as_recursive().try_lock_shared().is_some()
     }

@@ -1,11 +1,9 @@
 //! parking_lot 0.13's interface on breakstep's locks. See `docs/migration.md` in breakstep.
 
 #[cfg(feature = "deadlock_detection")]
-compile_error!(
-    "breakstep has no deadlock detection. Turn off parking_lot's `deadlock_detection` feature \
-     (`cargo tree -e features -i parking_lot` shows what turns it on), or remove the [patch]."
-);
-
+pub use breakstep::deadlock;
+#[cfg(feature = "profile")]
+pub use breakstep::profile;
 #[cfg(feature = "stats")]
 pub use breakstep::stats;
 #[cfg(feature = "arc_lock")]
