@@ -354,8 +354,8 @@ fn a_child_reads_although_a_reader_was_keeping_time_for_the_writers_turn() {
     }
     let lock = &breakstep::lock_api::RwLock::<breakstep::RawRwLock<false, Patient>, _>::new(());
     // SAFETY: this only looks.
-    let has_tickets =
-        |count| format!("{:?}", unsafe { lock.raw() }).contains(&format!("tickets: {count}"));
+    let raw = unsafe { lock.raw() };
+    let has_tickets = |count| format!("{raw:?}").contains(&format!("tickets: {count}"));
     thread::scope(|scope| {
         let reading = lock.read();
         scope.spawn(|| drop(lock.write()));

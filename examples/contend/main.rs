@@ -147,7 +147,8 @@ impl Options {
             or(&self.threads, &sweep)
         );
         let cell = |(&writes, &awaits, &permits, &locks, &inside, &outside, &threads)| {
-            let tasks = |shared| Tasks { shared, awaits, inside, outside }.cell(threads);
+            let tasks =
+                |shared| Tasks { shared, awaits, inside, outside, workers: 2 }.cell(threads);
             match self.load {
                 Mutex => Counting { inside, outside, locks }.cell_with_all(threads),
                 Rwlock => Mixed { writes, inside, outside, locks }.cell(threads),

@@ -24,7 +24,8 @@
 //! - Recording takes no lock and allocates nothing, so it works inside a global allocator.
 //! - Its static tables take about 3.3 MiB, for 1,024 threads that wait at once and 4,096 stacks of 96
 //!   frames. Time that finds a table full is listed under a frame that says so.
-//! - Inlined functions and lines need debug information. `debug = "line-tables-only"` is enough.
+//! - Inlined functions and lines need debug information. `debug = "line-tables-only"` is enough,
+//!   and `"limited"` adds the paths of inlined functions.
 //! - A child of `fork` is not profiled. One that runs a program with this feature inherits the variable,
 //!   and writes the same file. No file is written if the process is killed or aborts.
 //! - 32-bit Windows gives no stacks.
@@ -81,7 +82,7 @@ pub struct Frame {
 pub struct Stack {
     /// Whose it is.
     pub role: Role,
-    /// The innermost comes first. Those inside the lock are left out.
+    /// The innermost comes first. Those inside the lock, and those that start a thread, are left out.
     pub frames: Vec<Frame>,
     /// How long threads waited, in all.
     pub time: Duration,

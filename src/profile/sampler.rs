@@ -5,7 +5,8 @@
 //! The sampler also picks one waiter to stand for all, which takes its own stack when its wait ends.
 //! So stacks are taken at a steady rate, however often threads wait.
 //!
-//! Nothing here publishes data, and a race only moves one tick's time to another stack.
+//! Nothing here publishes data, and a race only moves one tick's time to another stack. Two threads that
+//! pick one slot at the same instant are seen as one.
 
 use core::time::Duration;
 use std::sync::{Mutex, PoisonError};
@@ -44,13 +45,13 @@ impl Account {
 }
 
 #[repr(align(128))] // CPUs fetch cache lines in pairs.
-struct Slot(Account);
+struct Alone<T>(T);
 
-static IS_ON: AtomicBool = AtomicBool::new(false);
-static WAITERS: [Slot; SLOTS] = [const { Slot(Account::new()) }; _];
+static IS_ON: Alone<AtomicBool> = Alone(AtomicBool::new(false));
+static WAITERS: [Alone<Account>; SLOTS] = [const { Alone(Account::new()) }; _];
 static LOCKS: [Account; DEBTS] = [const { Account::new() }; _];
 /// How many of those have a lock. While it is zero, an unlock looks at nothing else.
-static OPEN_DEBTS: AtomicUsize = AtomicUsize::new(0);
+static OPEN_DEBTS: Alone<AtomicUsize> = Alone(AtomicUsize::new(0));
 /// How many waiters have found no slot.
 static UNSEEN: AtomicUsize = AtomicUsize::new(0);
 
@@ -62,9 +63,9 @@ static UNSEEN: AtomicUsize = AtomicUsize::new(0);
 pub fn start() -> io::Result<()> {
     static STARTING: Mutex<()> = Mutex::new(());
     let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
-    if !IS_ON.load(Relaxed) {
+    if !IS_ON.0.load(Relaxed) {
         without_signals(|| thread::Builder::new().name("breakstep-profile".into()).spawn(run))?;
-        IS_ON.store(true, Relaxed);
+        IS_ON.0.store(true, Relaxed);
     }
     Ok(())
 }
@@ -95,15 +96,15 @@ pub(crate) struct Waiting(Option<&'static Account>);
 impl Waiting {
     #[inline]
     pub(crate) fn begin(lock: usize, kind: Kind) -> Option<Self> {
-        IS_ON.load(Relaxed).then(|| {
+        IS_ON.0.load(Relaxed).then(|| {
             let (word, home) =
                 (if kind == Kind::Condvar { ON_CONDVAR } else { lock }, thread_number::get());
             let mut slots =
                 (0..MOST_PROBES).map(|probe| &WAITERS[home.wrapping_add(probe) % SLOTS].0);
-            let slot =
-                slots.find(|slot| slot.lock.compare_exchange(0, word, Relaxed, Relaxed).is_ok());
-            if slot.is_none() {
-                UNSEEN.fetch_add(1, Relaxed);
+            let slot = slots.find(|slot| slot.lock.load(Relaxed) == 0);
+            match slot {
+                Some(slot) => slot.lock.store(word, Relaxed),
+                None => _ = UNSEEN.fetch_add(1, Relaxed),
             }
             Self(slot)
         })
@@ -117,7 +118,9 @@ impl Drop for Waiting {
             UNSEEN.fetch_sub(1, Relaxed);
             return;
         };
-        let word = slot.lock.swap(0, Relaxed);
+        // The lock is held by now, so this avoids an atomic operation.
+        let word = slot.lock.load(Relaxed);
+        slot.lock.store(0, Relaxed);
         if word & SAMPLED != 0 {
             stacks::charge_this_thread(role_in(word), slot.nanos.swap(0, Relaxed));
         }
@@ -127,7 +130,7 @@ impl Drop for Waiting {
 /// Precedes an unlock.
 #[inline(always)]
 pub(crate) fn charge_holder(lock: usize) {
-    if OPEN_DEBTS.load(Relaxed) != 0 {
+    if OPEN_DEBTS.0.load(Relaxed) != 0 {
         pay_debt(lock);
     }
 }
@@ -143,7 +146,7 @@ fn pay_debt(lock: usize) {
 fn close(debt: &Account, lock: usize) -> Option<u64> {
     (debt.lock.load(Relaxed) == lock).then_some(())?;
     debt.lock.compare_exchange(lock, 0, Relaxed, Relaxed).ok()?;
-    OPEN_DEBTS.fetch_sub(1, Relaxed);
+    OPEN_DEBTS.0.fetch_sub(1, Relaxed);
     Some(debt.nanos.swap(0, Relaxed))
 }
 
@@ -156,7 +159,7 @@ fn run() {
         seen.clear();
         let now = sys::now();
         let nanos = jitter::nanos(now - core::mem::replace(&mut last_tick, now));
-        let words = WAITERS.iter().map(|Slot(slot)| (slot, slot.lock.load(Relaxed)));
+        let words = WAITERS.iter().map(|Alone(slot)| (slot, slot.lock.load(Relaxed)));
         seen.extend(words.filter(|&(_, word)| word != 0));
         stacks::charge_nobody(Role::Waiter, UNSEEN.load(Relaxed) as u64 * nanos);
         for (debt, idle) in LOCKS.iter().zip(&mut idle_ticks) {
@@ -188,7 +191,7 @@ fn add_debt(debt: &Account, lock: usize, nanos: u64) {
         // Only this thread opens debts.
         0 => {
             debt.nanos.fetch_add(nanos, Relaxed);
-            OPEN_DEBTS.fetch_add(1, Relaxed);
+            OPEN_DEBTS.0.fetch_add(1, Relaxed);
             debt.lock.store(lock, Relaxed);
         }
         _ => stacks::charge_nobody(Role::Holder, nanos),

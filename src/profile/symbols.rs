@@ -14,7 +14,7 @@ const INSIDE_LOCKS: [&str; 5] = ["backtrace", "breakstep", "lock_api", "parking_
 pub(super) struct Names(HashMap<usize, Vec<Frame>>);
 
 impl Names {
-    /// The frames of a stack, without those that are inside the lock.
+    /// The frames of a stack, without those that are inside the lock or that start a thread.
     pub(super) fn of(&mut self, addresses: Option<Vec<usize>>) -> Vec<Frame> {
         let Some(addresses) = addresses else {
             return [Frame { function: "(a table of the profiler was full)".into(), line: None }]
@@ -22,7 +22,9 @@ impl Names {
         };
         let look_up = |address| self.0.entry(address).or_insert_with(|| resolve(address)).clone();
         let frames = addresses.into_iter().filter(|&address| address != 0).flat_map(look_up);
-        frames.skip_while(is_inside_lock).collect()
+        // std marks where a thread's own code begins, and cuts its backtraces there too.
+        let is_own = |frame: &Frame| !frame.function.contains("__rust_begin_short_backtrace");
+        frames.skip_while(is_inside_lock).take_while(is_own).collect()
     }
 }
 
