@@ -49,7 +49,7 @@ const TRYING: u32 = 1;
 const DRAINING: u32 = 2;
 const WRITING: u32 = 3;
 /// Readers have met on this lock. Until they do, slots would gain little. A write clears it unless
-/// slots have been used since the last.
+/// slots have been used since the last, or the two sides are taking turns.
 const SHARED: u32 = 0b100;
 /// Next come the bits of the groups whose slots are read locks, and then the count.
 const GROUPS_SHIFT: u32 = 3;
@@ -302,7 +302,9 @@ impl Readers<'_> {
     /// Goes from `word` to `WRITING`, if that is still the word. It must have no read locks.
     #[inline]
     fn try_begin_write(self, word: u32) -> bool {
-        let kept = if groups(word) == 0 { 0 } else { SHARED };
+        // In a turn, readers must stay off the quickest path, which does not mind turns.
+        let is_idle = word & SHARED == 0 || (groups(word) == 0 && !self.id.has_turn());
+        let kept = if is_idle { 0 } else { SHARED };
         self.word.compare_exchange(word, kept | WRITING, Acquire, Relaxed).is_ok()
     }
 

@@ -221,13 +221,13 @@ twins!(a_bump_of_one_of_two_reads, "deadlock", |is_right| check(
     |_| (),
 ));
 
-// A writer that waits is overtaken three times, as on real threads.
-twins!(more_async_reads_behind_a_writer, "deadlock", |is_right| check(
+// A writer that waits for a reader is not overtaken, as on real threads.
+twins!(a_second_async_read_behind_a_writer, "deadlock", |is_right| check(
     2,
     move |lock: &future::RwLock<()>, index| match index {
         0 => {
             let _outer = lock.blocking_read();
-            (0..if is_right { 3 } else { 4 }).for_each(|_| drop(lock.blocking_read()));
+            drop(if is_right { lock.try_read().ok() } else { Some(lock.blocking_read()) });
         }
         _ => drop(lock.blocking_write()),
     },

@@ -120,21 +120,24 @@ fn a_try_to_upgrade_is_ordered_after_the_last_reader() {
 
 #[test]
 fn an_upgrade_that_is_dropped_at_any_step_strands_nobody() {
-    for polls in 1..=3 {
-        Model::threads(3)
-            .preemptions(1)
-            .must_reach(if polls < 3 { &["dropped", "finished"] } else { &["finished"] })
-            .check(
-                || (RwLock::with_policy::<Tiny>(Count::default()), Cell::new(1)),
-                move |(lock, writes), thread| match thread {
-                    0 => _ = try_polling(add_by_upgrade(lock), polls).map(|()| writes.set(2)),
-                    1 => block_on(lock.write()).add(),
-                    _ => {
-                        _ = lock.blocking_upgradable_read().get() + lock.try_read().map_or(0, |_| 0)
-                    }
-                },
-                |(lock, writes)| assert_free(lock, writes.get()),
-            );
+    for (leaves_first, polls_after) in [(false, 0), (true, 0), (true, 1)] {
+        let outcome = if polls_after == 0 { &["dropped"] } else { &["finished"] };
+        Model::threads(3).preemptions(1).must_reach(outcome).check(
+            || (RwLock::with_policy::<Tiny>(Count::default()), Cell::new(1)),
+            move |(lock, writes), thread| match thread {
+                0 => {
+                    // This reader keeps the upgrade waiting.
+                    let mut reading = Some(lock.blocking_read());
+                    let mut upgrade = Box::pin(add_by_upgrade(lock));
+                    assert!(poll(upgrade.as_mut()).is_pending());
+                    reading.take_if(|_| leaves_first);
+                    try_polling(upgrade, polls_after).inspect(|()| writes.set(2));
+                }
+                1 => block_on(lock.write()).add(),
+                _ => _ = lock.blocking_upgradable_read().get(),
+            },
+            |(lock, writes)| assert_free(lock, writes.get()),
+        );
     }
 }
 
