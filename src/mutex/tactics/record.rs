@@ -23,10 +23,10 @@ const WAIT_SHARE: u64 = 8;
 /// A hand-over that takes longer has left the lock idle, because the head was not running.
 /// A saturated lock puts up with a whole wake-up, because its turns decide the worst wait.
 const PROMPT_HAND_OVER: u64 = 5_000;
-/// Turns grow so that the lock is idle like that for no more than one part in this many.
+/// Turns grow so that the lock is idle like that for no more than one part in this many...
 const IDLE_SHARE: u64 = 10;
-/// The most idling that is remembered, which is about two time slices.
-const MOST_IDLING: u64 = 8_000_000;
+/// ...but a saturated lock forgives one lost time slice, because any machine has those now and then.
+const FORGIVEN_IDLING: u64 = 4_000_000;
 
 sys::thread_local! {
     /// When this thread took a lock as its head, until it unlocks.
@@ -80,10 +80,9 @@ impl Record {
         let [hand_over, turn, last_wait] = [head.reserved_at.get(), head.turn_start.get(), since]
             .map(|start| start.map_or(0, |start| nanos(now - start)));
         let prompt = if was_saturated { 2 * WAKE_UP } else { PROMPT_HAND_OVER };
-        // Any machine stalls now and then. Only a run of slow hand-overs should make turns long.
-        let idled = if hand_over > prompt { hand_over.min(nanos(old.turn())) } else { 0 };
+        let idled = if hand_over > prompt { hand_over } else { 0 };
         let idling = old.idling.saturating_add(idled).saturating_sub(turn / IDLE_SHARE);
-        let (idling, last_group) = (idling.min(MOST_IDLING), sys::cache_group());
+        let (idling, last_group) = (idling.min(2 * FORGIVEN_IDLING), sys::cache_group());
         Self { idling, last_wait, last_group, was_saturated, ..old }.save(queue);
         last_group == old.last_group
     }
@@ -121,12 +120,14 @@ impl Record {
         let (sections, spare) = (self.cold_section * COLD_SECTIONS_PER_TURN, spare_cpus() as u64);
         let longest = sections.clamp(USUAL_TURN / spare, LONG_TURN);
         let shortest = sections.clamp(WAKE_UP / spare, WAKE_UP);
-        let turn = match self.was_saturated {
-            true => longest.saturating_sub(self.last_wait / WAIT_SHARE).max(shortest),
+        let (turn, forgiven) = match self.was_saturated {
+            true => {
+                (longest.saturating_sub(self.last_wait / WAIT_SHARE).max(shortest), FORGIVEN_IDLING)
+            }
             // The head has not been woken early, and may have no CPU or a crew to call.
-            false => USUAL_TURN,
+            false => (USUAL_TURN, 0),
         };
-        let turn = turn.max(self.idling * IDLE_SHARE);
+        let turn = turn.max(self.idling.saturating_sub(forgiven) * IDLE_SHARE);
         sys::overrule(Duration::from_nanos(turn), &[Duration::MAX], 0)
     }
 }
